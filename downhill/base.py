@@ -1,0 +1,271 @@
+"""The base of all optimizers."""
+
+from __future__ import annotations
+
+import dataclasses
+import logging as _logging
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import numpy as np
+
+from . import graph
+from .dataset import Dataset, as_rng
+from .engines import Engine
+from .graph import Variable
+from .training.feeds import feed_for
+from .training.result import Monitors, Result
+from .training.run import Run
+from .training.trainer import Trainer
+from .updates.hyper import Hyper, is_number, same
+from .updates.options import (
+    RUN_OPTIONS,
+    RunOptions,
+)
+from .updates.problem import Problem
+from .updates.restrictions import Restrictions
+from .updates.rule import Rule
+
+logging = _logging.getLogger("downhill")
+
+
+def rule_named(algo: str) -> type[Optimizer]:
+    rule = Optimizer._registry.get(algo.lower()) if isinstance(algo, str) else None
+    if rule is None:
+        raise ValueError(
+            f"unknown algo {algo!r}; choose from {', '.join(sorted(Optimizer._registry))}"
+        )
+    return rule
+
+
+def build(
+    algo: str,
+    loss: Variable,
+    params: Any = None,
+    inputs: Any = None,
+    updates: Any = (),
+    monitors: Any = (),
+    monitor_gradients: bool = False,
+    **options: Any,
+) -> Optimizer:
+    """Make the optimizer whose class is named `algo`, in any letter case.
+
+    The other arguments are those of :class:`Optimizer`.
+    """
+    return rule_named(algo)(
+        loss,
+        params=params,
+        inputs=inputs,
+        updates=updates,
+        monitors=monitors,
+        monitor_gradients=monitor_gradients,
+        **options,
+    )
+
+
+class Optimizer(Rule):
+    """Minimizes a symbolic loss. A subclass supplies the rule, and is registered by its name.
+
+    Args:
+        loss: A scalar Theano or PyTensor expression.
+        params: The shared variables to train. By default, all floating-point ones in the loss.
+        inputs: The placeholders that data is given for. By default all, in order of creation.
+        updates: The model's own updates, made at each training step.
+        monitors: Expressions to report beside the loss, by name. An array reports its mean.
+        monitor_gradients: Whether to report each gradient's squared norm.
+        valid_loss: What validation reports as the loss, such as the loss without dropout.
+        valid_monitors: What validation reports in place of `monitors`.
+        groups: Dicts of ``'params'`` and the options that differ for them.
+        bounds: ``(low, high)`` for a parameter or a name pattern.
+        constraints: A function of the new value, for a parameter or a name pattern.
+        engine: ``'auto'``, ``'native'``, ``'library'`` or ``'jax'``.
+        mode: A mode of the graph library, which then runs the steps.
+        options: Defaults for the options of `iterate` and `get_updates`.
+    """
+
+    _registry: ClassVar[dict[str, type[Optimizer]]] = {}
+    _run_class: ClassVar[type[Run]] = Run
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if not cls.__name__.startswith("_"):
+            Optimizer._registry[cls.__name__.lower()] = cls
+
+    def __init__(
+        self,
+        loss: Variable,
+        params: Any = None,
+        inputs: Any = None,
+        updates: Any = (),
+        monitors: Any = (),
+        monitor_gradients: bool = False,
+        *,
+        valid_loss: Variable = None,
+        valid_monitors: Any = None,
+        groups: Any = None,
+        bounds: Any = None,
+        constraints: Any = None,
+        engine: str = "auto",
+        mode: Any = None,
+        **options: Any,
+    ) -> None:
+        problem = Problem(
+            loss, params, inputs, updates, monitors, monitor_gradients, valid_loss, valid_monitors
+        )
+        super().__init__(problem, Restrictions(problem, groups, bounds, constraints), options)
+        self._trainer = Trainer(problem, Engine(engine, mode))
+        #: The options that the trainer's step stands for, and those assigned since.
+        self._compiled_for: dict[str, Any] | None = None
+        self._assigned: dict[str, Any] = {}
+        self._run: Run | None = None
+        self._building = False
+
+    def iterate(
+        self, train: Any = None, valid: Any = None, max_updates: int | None = None, **options: Any
+    ) -> Iterator[tuple[Monitors, Monitors]]:
+        """Train, and yield the training and the latest validation monitors after each epoch.
+
+        Args:
+            train: A :class:`Dataset`, an iterable of batches, or None if the loss has no inputs.
+            valid: The same, for validation. The default is `train`.
+            max_updates: The most epochs to run.
+            options: Options of the rule and of the run.
+        """
+        return self._start(train, valid, max_updates, options).epochs(watched=True)
+
+    def minimize(
+        self, train: Any = None, valid: Any = None, max_updates: int | None = None, **options: Any
+    ) -> Result:
+        """Run `iterate` to its end."""
+        if type(self).iterate is Optimizer.iterate:
+            epochs = self._start(train, valid, max_updates, options).epochs(watched=False)
+        else:
+            epochs = self.iterate(train, valid, max_updates=max_updates, **options)
+        for _ in epochs:
+            pass
+        assert self._run is not None
+        return self._run.result()
+
+    def evaluate(self, dataset: Any = None) -> Monitors:
+        """The mean of the loss and of each monitor over `dataset`. Nothing in the model changes."""
+        feed = feed_for(dataset, self._trainer.binding, "dataset", one_pass=True)
+        return self._trainer.measure(feed.for_measuring(also_trained=False))
+
+    def set_params(self, targets: Any = None) -> None:
+        """Set the parameters to a list of values, or with None or ``'best'`` to the best seen."""
+        if targets is None or (isinstance(targets, str) and targets == "best"):
+            if self._trainer.best:
+                self._trainer.best.restore()
+            return
+        params = self._problem.params
+        values = [np.array(value, param.dtype) for param, value in zip(params, targets)]
+        shapes = [param.get_value(borrow=True).shape for param in params]
+        if len(targets) != len(params) or [value.shape for value in values] != shapes:
+            raise ValueError(f"targets must be 'best' or {len(params)} arrays of shapes {shapes}")
+        for param, value in zip(params, values):
+            param.set_value(value, borrow=True)
+
+    def reset(self) -> None:
+        """Forget the optimizer's state: momentum, running means and the step count."""
+        if self._compiled_for is not None:
+            attributes = dict(vars(self))
+            updates = self._step_updates(self._compiled_for)
+            fresh = self._builder.named_state(updates)
+            vars(self).update(attributes)
+            self._trainer.set_state({name: v.get_value(borrow=True) for name, v in fresh.items()})
+
+    @property
+    def stop_reason(self) -> str | None:
+        """Why the latest run ended, if it has."""
+        return self._run.stop_reason if self._run else None
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Assigning to an option takes effect from the next epoch, and is the default after."""
+        if self._building or name not in self._known:
+            super().__setattr__(name, value)
+            return
+        if graph.is_variable(value) and self._hypers(name) and not graph.is_shared(value):
+            value = self._library.evaluate(value)  # as in opt.learning_rate *= 0.5
+        if not self._assign(name, value):
+            self._assigned[name] = value
+            super().__setattr__(name, value)
+        self._defaults[name] = value
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_run": None}
+
+    def _hypers(self, name: str) -> list[Hyper]:
+        """The compiled step's values of an option: the common one first, then the groups' own."""
+        hypers = (
+            self._trainer.builder.hypers if self._compiled_for is not None else self._builder.hypers
+        )
+        return [hyper for (option, _), hyper in hypers.items() if option == name]
+
+    def _compile(self, options: dict[str, Any], axis: int) -> None:
+        old = self._trainer.builder.hypers if self._compiled_for is not None else {}
+        updates = self._step_updates(options, old, axis)
+        rate = self._tensor.as_tensor_variable(self.learning_rate)
+        self._trainer.adopt(self._builder, updates, rate)
+        self._compiled_for, self._assigned = options, {}
+
+    def _assign(self, name: str, value: Any) -> bool:
+        """Change an option without a new graph, if that is possible."""
+        hypers = self._hypers(name)
+        own = any(name in group for group in self._restrictions.options)
+        if name in RUN_OPTIONS:
+            self._run_options = dataclasses.replace(self._run_options, **{name: value})
+            if self._run:
+                self._run.options = self._run_options
+        elif hypers and is_number(value) and (value or not name.startswith(("max_g", "average"))):
+            if own and name != "learning_rate":
+                return False
+            hypers[0].assign(value)
+        else:
+            return False
+        if not graph.is_variable(vars(self).get(name)):
+            vars(self)[name] = value
+        if self._compiled_for is not None:
+            self._compiled_for[name] = value
+        return True
+
+    def _apply_assignments(self) -> None:
+        if self._assigned and self._compiled_for is not None:
+            self._compile({**self._compiled_for, **self._assigned}, self._builder.batch_axis)
+
+    def _configure(self, options: dict[str, Any], axis: int) -> None:
+        """Make the trainer's step stand for `options`, with the least work."""
+        old = self._compiled_for
+        if old is not None and self._builder is self._trainer.builder and not self._assigned:
+            same_shape = (
+                axis == self._builder.batch_axis and self._params == self._restrictions.trained
+            )
+            defaults = vars(RunOptions())
+            new = {**{name: defaults[name] for name in old if name in defaults}, **options}
+            changed = [k for k in new if k not in old or not same(old[k], new[k])]
+            if (
+                same_shape
+                and old.keys() <= new.keys()
+                and all(self._assign(k, new[k]) for k in changed)
+            ):
+                return
+        self._compile(options, axis)
+
+    def _start(
+        self, train: Any, valid: Any, max_updates: int | None, options: dict[str, Any]
+    ) -> Run:
+        if max_updates is not None:
+            options = {**options, "max_updates": max_updates}
+        options = self._options(self._screen(options))
+        for data in (train, valid):
+            if isinstance(data, Dataset):
+                self._restrictions.frozen.update(filter(graph.is_shared, data.arrays))
+                if not data.seeded and options.get("rng") is not None:
+                    data.rng, data.seeded = as_rng(options["rng"]), True
+        feed = feed_for(train, self._trainer.binding, "train")
+        self._configure(options, feed.batch_axis)
+        if valid is None or valid is train:
+            valid_feed = feed.for_measuring(also_trained=True)
+        else:
+            valid_feed = feed_for(valid, self._trainer.binding, "valid").for_measuring(False)
+        self._run = self._run_class(self, feed, valid_feed)
+        return self._run

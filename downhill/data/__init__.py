@@ -1,0 +1,1 @@
+"""Users' arrays and streams, cut into batches and matched to a model's inputs."""

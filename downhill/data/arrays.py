@@ -1,0 +1,72 @@
+"""The kinds of array that users hold, handled without importing pandas or SciPy."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from .. import graph
+
+
+def is_sparse(array: Any) -> bool:
+    return hasattr(array, "tocsr")
+
+
+def is_array(value: Any) -> bool:
+    return hasattr(value, "shape")
+
+
+def current(array: Any) -> Any:
+    """What a shared variable holds now; anything else as it is."""
+    return array.get_value(borrow=True) if graph.is_shared(array) else array
+
+
+def sliceable(array: Any, label: str) -> Any:
+    """`array` in a form that batches can be cut from, of the same kind if possible."""
+    if is_sparse(array):
+        return array if array.format in ("csr", "csc") else array.tocsr()
+    if graph.is_shared(array):
+        return array
+    if graph.is_variable(array):
+        raise TypeError(f"{label} is the symbolic variable {array}; give its values instead")
+    return array if is_array(array) else numbers(array, label)
+
+
+def numbers(array: Any, label: str) -> Any:
+    """`array` as a NumPy array or a sparse matrix of numbers, not copied if it is one."""
+    array = current(array)
+    if is_sparse(array):
+        return sliceable(array, label)
+    try:
+        if isinstance(array, np.ma.MaskedArray) and array.mask.any():
+            return np.where(array.mask, np.nan, array.data)
+        values = np.asarray(array, dtype=object if isinstance(array, (list, tuple)) else None)
+        if values.dtype == object and hasattr(array, "isna"):
+            values = np.where(np.asarray(array.isna()), np.nan, values)
+        if values.dtype == object:
+            if any(np.ndim(item) for item in values.flat[:1]):
+                raise ValueError("its rows differ in length")
+            values = np.array(values.tolist())
+        if values.dtype.kind not in "biufc":
+            raise ValueError(f"its dtype is {values.dtype}")
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"{label} is not an array of numbers ({error}); convert it first") from None
+    return values
+
+
+def cut(array: Any, axis: int, rows: slice | np.ndarray) -> Any:
+    """The given rows of `array` along `axis`, as an array of the same kind."""
+    index = (*[slice(None)] * axis, rows) if axis else rows
+    return getattr(array, "iloc", array)[index]
+
+
+def is_memory_mapped(array: Any) -> bool:
+    while array is not None and type(array).__name__ not in ("memmap", "mmap"):
+        array = getattr(array, "base", None) if not isinstance(array, memoryview) else array.obj
+    return array is not None
+
+
+def all_finite(array: Any) -> bool:
+    values = array.data if is_sparse(array) else array
+    return not values.size or bool(np.isfinite([values.min(), values.max()]).all())

@@ -1,0 +1,129 @@
+"""Matching arrays to a model's inputs, and saying what is wrong when they don't."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..graph import Library, Variable
+from .arrays import is_array, is_sparse, numbers
+
+
+class Slot:
+    """One input of the model."""
+
+    def __init__(self, library: Library, variable: Variable) -> None:
+        self.variable = variable
+        self.dtype = np.dtype(variable.dtype)
+        self.ndim = variable.ndim
+        self.format = variable.type.format if library.is_sparse(variable) else None
+        declared = getattr(variable.type, "shape", None)
+        if declared is None:
+            declared = [1 if flag else None for flag in getattr(variable.type, "broadcastable", ())]
+        self.fixed = [(axis, size) for axis, size in enumerate(declared) if size is not None]
+
+    def admit(self, array: Any, label: str) -> Any:
+        """`array` as numbers that this input can take. It is not cast, so not copied."""
+        if type(array) is not np.ndarray or array.dtype != self.dtype:
+            array = numbers(array, label)
+            self._check_values(array.data if is_sparse(array) else array, label)
+        if array.ndim != self.ndim:
+            raise ValueError(
+                f"{label} has shape {array.shape}, but input {self.variable} takes {self.ndim} "
+                "axes; reshape it, or give the data by name if the order is wrong"
+            )
+        return array
+
+    def check_shape(self, shape: Sequence[int], label: str) -> None:
+        for axis, size in self.fixed:
+            if shape[axis] != size:
+                raise ValueError(
+                    f"{label} gives a batch of shape {tuple(shape)}, but input {self.variable} is "
+                    f"declared with size {size} on axis {axis}; change the data or batch_size"
+                )
+
+    def cast(self, batch: Any) -> Any:
+        """An admitted batch as exactly this input's type."""
+        if self.format:
+            import scipy.sparse
+
+            kind = getattr(scipy.sparse, f"{self.format}_matrix")
+            return (
+                batch
+                if type(batch) is kind and batch.dtype == self.dtype
+                else kind(batch, dtype=self.dtype)
+            )
+        batch = np.asarray(batch.toarray() if is_sparse(batch) else batch, self.dtype, order="C")
+        return batch if batch.flags.aligned else batch.copy()
+
+    def _check_values(self, values: np.ndarray, label: str) -> None:
+        inexact = self.dtype.kind in "fc"  # may round
+        if np.can_cast(values.dtype, self.dtype, "same_kind" if inexact else "safe"):
+            return
+        flags = ["external_loop", "buffered", "zerosize_ok"]
+        for part in np.nditer(values, flags, buffersize=1 << 16):  # type: ignore[arg-type]
+            with np.errstate(invalid="ignore"):
+                changed = np.real(part).astype(self.dtype) != part
+            if changed.any():
+                raise ValueError(
+                    f"{label} holds {np.asarray(part)[changed][0]}, which input {self.variable} "
+                    f"of dtype {self.dtype} can't represent; fix the data, the order of the "
+                    "arrays or the input's dtype"
+                )
+
+
+class Binding:
+    """All the inputs of the model."""
+
+    def __init__(self, library: Library, inputs: Sequence[Variable]) -> None:
+        self.slots = [Slot(library, variable) for variable in inputs]
+        self.casts = [slot.cast for slot in self.slots]
+
+    def as_list(self, data: Any) -> Any:
+        """A list of arrays, if `data` is a bare array or a plain list of one input's numbers."""
+        if is_array(data) or np.isscalar(data):
+            return [data]
+        if len(self.slots) == 1 and isinstance(data, (list, tuple)) and len(data):
+            first, depth = data, 0
+            while isinstance(first, (list, tuple)) and len(first):
+                first, depth = first[0], depth + 1
+            if depth + getattr(first, "ndim", 0) == self.slots[0].ndim:
+                return [data]
+        return data
+
+    def positions(self, keys: Sequence[Any] | None, count: int, name: str) -> Sequence[int]:
+        """For each input, which of `count` arrays is its own. `keys` are their names, if any."""
+        if keys is None and count == len(self.slots):
+            return range(count)
+        inputs = [slot.variable for slot in self.slots]
+        listed = ", ".join(map(str, inputs)) or "none"
+        if keys is None:
+            raise ValueError(
+                f"{name} has {count} arrays for {len(inputs)} inputs ({listed}); give one each. "
+                "To minimize and Dataset a list holds whole arrays, to iterate and evaluate batches"
+            )
+        found = {}
+        for position, key in enumerate(keys):
+            matches = [v for v in inputs if v is key or (isinstance(key, str) and v.name == key)]
+            if len(matches) != 1 or matches[0] in found:
+                raise ValueError(f"{name}: {key!r} must name exactly one input, once ({listed})")
+            found[matches[0]] = position
+        for variable in inputs:
+            if variable not in found:
+                raise ValueError(f"{name} has no array for input {variable}; add one")
+        return [found[variable] for variable in inputs]
+
+    def batch(self, batch: Any, name: str) -> list[Any]:
+        """One batch in any of the forms users give, as exactly the inputs' types."""
+        if isinstance(batch, Mapping):
+            arrays, keys = list(batch.values()), list(batch)
+        else:
+            arrays, keys = list(self.as_list(() if batch is None else batch)), None
+        typed = []
+        for slot, position in zip(self.slots, self.positions(keys, len(arrays), name)):
+            label = f"array {position} of {name}"
+            typed.append(slot.cast(slot.admit(arrays[position], label)))
+            slot.check_shape(typed[-1].shape, label)
+        return typed

@@ -1,0 +1,47 @@
+"""What an engine is given, and what it gives back."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ..data.windows import Windows
+from ..graph import Library, Variable
+
+
+class Unsupported(NotImplementedError):
+    """An engine can't run this graph. The message names the operation."""
+
+
+@dataclass(eq=False)
+class Step:
+    """For one batch of `inputs`: compute the scalar `outputs`, then apply all `updates` at once.
+
+    Attributes:
+        estimates: The gradients and the like, where the model's part of the graph ends and the
+            rule's begins.
+        guarded: Whether to stop at a batch whose first output isn't finite.
+    """
+
+    library: Library
+    inputs: Sequence[Variable]
+    outputs: Sequence[Variable]
+    updates: dict[Variable, Variable] = field(default_factory=dict)
+    estimates: Sequence[Variable] = ()
+    guarded: bool = False
+
+
+class Program(ABC):
+    """A compiled step. The shared variables are up to date whenever it isn't running."""
+
+    engine: str
+
+    @abstractmethod
+    def run(self, windows: Windows) -> np.ndarray:
+        """Run the step on each batch, and return a new float64 row of outputs for each.
+
+        If the step is guarded, a row that doesn't start with a finite value is the last.
+        """

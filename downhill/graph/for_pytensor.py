@@ -1,0 +1,81 @@
+"""PyTensor 3.0 and later."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pytensor
+import pytensor.tensor as pt
+from pytensor.compile.builders import OpFromGraph
+from pytensor.gradient import pullback, pushforward
+from pytensor.graph.fg import FunctionGraph
+from pytensor.graph.rewriting.utils import rewrite_graph
+from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.subtensor import indices_from_subtensor
+
+from .library import Draw, Library, Subgraph
+from .walk import Node, Variable, leaves
+
+
+class PyTensor(Library):
+    name = "pytensor"
+    module = pytensor
+    tensor = pt
+
+    def shared(self, value: Any, name: str | None = None, like: Variable = None) -> Variable:
+        shape = None if like is None else like.type.shape
+        return pytensor.shared(np.asarray(value), name=name, borrow=True, shape=shape)
+
+    def conform(self, value: Variable, like: Variable) -> Variable:
+        value = pt.cast(value, like.dtype)
+        return value if like.type.is_super(value.type) else pt.specify_shape(value, like.type.shape)
+
+    def sign(self, x: Variable) -> Variable:
+        return pt.sign(x)
+
+    def normal(self, like: Variable, seed: int) -> Variable:
+        _, draws = pt.random.shared_rng(seed=seed).normal(size=tuple(like.shape))
+        return self.conform(draws, like)
+
+    def pushforward(self, outputs: list, wrt: list, vectors: list) -> list[Variable]:
+        return pushforward(outputs, wrt, vectors, disconnected_outputs="ignore")
+
+    def pullback(self, outputs: list, wrt: list, vectors: list) -> list[Variable]:
+        return pullback(outputs, wrt, vectors, disconnected_inputs="ignore")
+
+    def simplify(self, outputs: Sequence[Variable]) -> tuple[list[Variable], Subgraph]:
+        inputs = leaves(outputs)
+        copy = FunctionGraph(inputs, list(outputs), clone=True)
+        rewrite_graph(copy, include=("canonicalize", "stabilize"))
+        return inputs, Subgraph(copy.inputs, copy.outputs)
+
+    def user_setting(self) -> str | None:
+        config = pytensor.config
+        if config.mode not in ("Mode", "FAST_RUN"):
+            return f"mode={config.mode}"
+        return None if config.linker == "auto" else f"linker={config.linker}"
+
+    def log_of_softmax(self, node: Node) -> Variable:
+        return pt.special.log_softmax(node.inputs[0], axis=node.op.axis)
+
+    def draw(self, node: Node) -> Draw | None:
+        if not isinstance(node.op, RandomVariable):
+            return None
+        _, shape, *parameters = node.inputs
+        distribution = self.operation(node).removesuffix("RV").lower()
+        return Draw(distribution, shape if self.is_dense(shape) else None, parameters)
+
+    def inner_graph(self, node: Node) -> Subgraph | None:
+        if not isinstance(node.op, OpFromGraph):
+            return None
+        return Subgraph(node.op.inner_inputs, node.op.inner_outputs)
+
+    def index(self, node: Node, variables: Sequence[Any]) -> tuple:
+        if self.operation(node).endswith("1"):
+            return tuple(variables)
+        return indices_from_subtensor(variables, node.op.idx_list)
+
+
+LIBRARY = PyTensor()

@@ -1,0 +1,90 @@
+"""Theano 1.0.5."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import theano
+import theano.tensor as tt
+from theano.gof import FunctionGraph, Query
+from theano.tensor.shared_randomstreams import RandomStreams
+from theano.tensor.subtensor import get_idx_list
+
+from .library import Draw, Library, Subgraph
+from .walk import Node, Variable, leaves
+
+
+class Theano(Library):
+    name = "theano"
+    module = theano
+    tensor = tt
+
+    def shared(self, value: Any, name: str | None = None, like: Variable = None) -> Variable:
+        pattern = None if like is None else like.broadcastable
+        return theano.shared(np.asarray(value), name=name, borrow=True, broadcastable=pattern)
+
+    def conform(self, value: Variable, like: Variable) -> Variable:
+        value = tt.cast(value, like.dtype)
+        return value if value.type == like.type else tt.patternbroadcast(value, like.broadcastable)
+
+    def sign(self, x: Variable) -> Variable:
+        return tt.sgn(x)
+
+    def normal(self, like: Variable, seed: int) -> Variable:
+        draws = RandomStreams(seed).normal(like.shape if like.ndim else (1,), dtype=like.dtype)
+        return self.conform(draws if like.ndim else draws[0], like)
+
+    def pushforward(self, outputs: list, wrt: list, vectors: list) -> list[Variable]:
+        try:
+            return tt.Rop(outputs, wrt, vectors, disconnected_outputs="ignore")
+        except (NotImplementedError, TypeError, ValueError):
+            # Many operations lack a forward rule. Two reverse passes give the same product.
+            dummies = [tt.zeros_like(output) for output in outputs]
+            return self.pullback(self.pullback(outputs, wrt, dummies), dummies, vectors)
+
+    def pullback(self, outputs: list, wrt: list, vectors: list) -> list[Variable]:
+        return tt.Lop(outputs, wrt, vectors, disconnected_inputs="ignore")
+
+    def simplify(self, outputs: Sequence[Variable]) -> tuple[list[Variable], Subgraph]:
+        inputs = leaves(outputs)
+        copy = FunctionGraph(inputs, list(outputs), clone=True)
+        rewrites = Query(include=["canonicalize", "stabilize", "local_log_sum_exp"])
+        with theano.change_flags(cxx=""):  # or it compiles C to fold constants
+            theano.compile.optdb.query(rewrites).optimize(copy)
+        return inputs, Subgraph(copy.inputs, copy.outputs)
+
+    def user_setting(self) -> str | None:
+        config = theano.config
+        if config.mode not in ("Mode", "FAST_RUN"):
+            return f"mode={config.mode}"
+        return None if config.device == "cpu" else f"device={config.device}"
+
+    def log_of_softmax(self, node: Node) -> Variable:
+        return tt.nnet.logsoftmax(node.inputs[0])
+
+    def draw(self, node: Node) -> Draw | None:
+        name = self.operation(node)
+        if name == "mrg_uniform":
+            return Draw("uniform", node.inputs[1], [tt.constant(0), tt.constant(1)])
+        if name != "RandomFunction":
+            return None
+        _, shape, *parameters = node.inputs
+        distribution = node.op.fn.__name__
+        if distribution == "random_integers_helper":
+            return Draw("integers", shape, [parameters[0], parameters[1] + 1])
+        return Draw(distribution, shape, parameters)
+
+    def inner_graph(self, node: Node) -> Subgraph | None:
+        if isinstance(node.op, theano.OpFromGraph):
+            return Subgraph(node.op.local_inputs, node.op.local_outputs)
+        return None
+
+    def index(self, node: Node, variables: Sequence[Any]) -> tuple:
+        if self.operation(node).startswith("Advanced"):
+            return tuple(variables)
+        return get_idx_list([None, *variables], node.op.idx_list)
+
+
+LIBRARY = Theano()

@@ -1,0 +1,74 @@
+"""Training in one call."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .base import build
+from .dataset import Dataset
+from .graph import Variable
+from .training.result import Result
+from .updates.options import PROBLEM_OPTIONS
+
+
+def minimize(
+    loss: Variable,
+    train: Any = None,
+    valid: Any = None,
+    params: Any = None,
+    inputs: Any = None,
+    algo: str = "rmsprop",
+    updates: Any = (),
+    monitors: Any = (),
+    monitor_gradients: bool = False,
+    batch_size: int = 32,
+    train_batches: int | None = None,
+    valid_batches: int | None = None,
+    *,
+    shuffle: str | bool = "auto",
+    axis: Any = 0,
+    **options: Any,
+) -> Result:
+    """Minimize `loss`, and leave the best parameters in their shared variables.
+
+    Args:
+        loss: A scalar Theano or PyTensor expression.
+        train: A :class:`Dataset` or what one takes; None if the loss has no inputs.
+        valid: The same, for validation. The default is `train`.
+        algo: The name of the rule.
+        train_batches: Batches in an epoch. The default is all.
+        valid_batches: Batches in a validation. The default is all.
+        options: Those of :class:`Optimizer`, of the rule and of the run.
+
+    `batch_size`, `shuffle` and `axis` are as for :class:`Dataset`, and the rest as for
+    :class:`Optimizer`.
+    """
+    shaping = {
+        name: options.pop(name) for name in (*PROBLEM_OPTIONS, "hv_method") if name in options
+    }
+    optimizer = build(algo, loss, params, inputs, updates, monitors, monitor_gradients, **shaping)
+    binding = optimizer._trainer.binding
+
+    def as_dataset(data: Any, name: str, batches: int | None) -> Any:
+        if data is None or isinstance(data, Dataset):
+            return data
+        if (
+            not binding.slots
+            and isinstance(data, (list, tuple))
+            and all(isinstance(x, (list, tuple)) and not x for x in data)
+        ):
+            return None
+        rng = options.get("rng")
+        return Dataset(binding.as_list(data), name, batch_size, batches, axis, rng, shuffle)
+
+    training = as_dataset(train, "train", train_batches)
+    if valid is train:
+        valid = None
+    if (
+        valid is None
+        and valid_batches
+        and training is not train
+        and not (training and training.stream and training.stream.one_shot)
+    ):
+        valid = train
+    return optimizer.minimize(training, as_dataset(valid, "valid", valid_batches), **options)

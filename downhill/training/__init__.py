@@ -1,0 +1,1 @@
+"""The loop around the step: epochs, validation, stopping and reporting."""

@@ -1,0 +1,213 @@
+"""Data in any form, served as `Windows` for a model's inputs."""
+
+from __future__ import annotations
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import graph
+from ..data.arrays import current, is_array
+from ..data.binding import Binding
+from ..data.deck import Deck
+from ..data.stream import Stream
+from ..data.windows import Windows
+from ..dataset import Dataset
+
+_ONCE = np.zeros(1, np.int64)
+_SAMPLE = 10  # batches of a one-shot training stream that stand in for a validation set
+_MOST_KEPT = 10_000  # batches of a one-shot validation stream
+
+
+class Feed(ABC):
+    """Attributes:
+    size: The rows in a full batch, if that is known.
+    ended: Whether a stream has run out for good.
+    constant: The batch, if every epoch is the same single one.
+    """
+
+    name: str
+    size = 0
+    ended = False
+    constant: Windows | None = None
+    batch_axis = 0
+
+    @abstractmethod
+    def take(self, limit: int) -> Windows | None:
+        """Up to `limit` more batches. None ends an epoch, and the next call begins another."""
+
+    @property
+    @abstractmethod
+    def epoch_done(self) -> bool:
+        """Whether `take` is known to have nothing more in this epoch."""
+
+    @abstractmethod
+    def for_measuring(self, also_trained: bool) -> Feed:
+        """A feed of this data that can be read again and again without disturbing training."""
+
+
+class ArrayFeed(Feed):
+    """Whole arrays. `taken` counts this epoch's batches; the deck keeps the place in them."""
+
+    def __init__(self, dataset: Dataset, binding: Binding) -> None:
+        self.dataset, self.binding, self.name = dataset, binding, dataset.name
+        self._positions = binding.positions(dataset.keys, len(dataset.arrays), self.name)
+        self.axes = [dataset.axes[i] for i in self._positions]
+        self.batch_axis = self.axes[0]
+        self.shuffling = dataset.shuffling
+        self.taken = 0
+        self._live = any(map(graph.is_shared, dataset.arrays))
+        self._sample: Deck | None = None
+        self._admit()
+
+    def _admit(self) -> None:
+        self.deck = self._sample or self.dataset.deck
+        self.size = self.deck.size
+        self.length = self.deck.count if self._sample else self.dataset.iteration_size or 0
+        self._batch_size = self.dataset.batch_size
+        self.arrays = []
+        for slot, position, axis in zip(self.binding.slots, self._positions, self.axes):
+            label = f"array {position} of {self.name}"
+            array = slot.admit(current(self.dataset.arrays[position]), label)
+            for size in (self.size, self.deck.length % self.size or self.size):
+                slot.check_shape((*array.shape[:axis], size, *array.shape[axis + 1 :]), label)
+            self.arrays.append(array)
+        if self.deck.length == self.size and self.length == 1 and self.shuffling != "rows":
+            self.constant = (
+                None if self._live else Windows(self.arrays, self.axes, _ONCE, self.size)
+            )
+        else:
+            self.constant = None
+
+    @property
+    def epoch_done(self) -> bool:
+        return self.taken >= self.length
+
+    def take(self, limit: int) -> Windows | None:
+        if self.taken >= self.length:
+            self.taken = 0
+            return None
+        if not self.taken and (self._live or self._batch_size != self.dataset.batch_size):
+            self._admit()
+        deck = self.deck
+        if deck.spent and self._sample:
+            deck.position = 0
+        elif deck.spent:
+            deck.deal(
+                self.shuffling if deck.count > 1 or self.shuffling == "rows" else False,
+                self.dataset.rng,
+            )
+        starts, size = deck.take(min(limit, self.length - self.taken))
+        self.taken += len(starts)
+        return Windows(self.arrays, self.axes, starts, size, deck.order)
+
+    def for_measuring(self, also_trained: bool) -> Feed:
+        whole = self.length == self.deck.count
+        if not (whole or also_trained):
+            return self
+        twin = copy.copy(self)
+        twin.taken = 0
+        twin._sample = deck = Deck(self.deck.length, self.size)
+        if self.length < deck.count:  # the same evenly spread windows each time
+            chosen = np.linspace(0, deck.length // deck.size - 1, self.length).round().astype(int)
+            deck.length -= deck.length % deck.size
+            deck.arrange(deck.starts[chosen], None)
+        twin._admit()
+        return twin
+
+
+class StreamFeed(Feed):
+    """Batches that come one at a time. None is read ahead: it may depend on the parameters."""
+
+    epoch_done = False
+
+    def __init__(self, stream: Stream, binding: Binding, name: str, axis: Any = 0) -> None:
+        self.stream, self.binding, self.name = stream, binding, name
+        self._axis = axis
+        self._batched = next((i for i, slot in enumerate(binding.slots) if slot.ndim), None)
+        self.batch_axis = axis[self._batched or 0] if isinstance(axis, Sequence) else axis
+        self._epoch: Iterator[Any] | None = None
+
+    @property
+    def ended(self) -> bool:
+        return self.stream.ended
+
+    def take(self, limit: int) -> Windows | None:
+        self._epoch = self._epoch or self.stream.epoch()
+        for batch in self._epoch:
+            arrays = self.binding.batch(batch, self.name)
+            size = 1 if self._batched is None else arrays[self._batched].shape[self.batch_axis]
+            if size:
+                return Windows(arrays, None, _ONCE, size)
+        self._epoch = None
+        return None
+
+    def for_measuring(self, also_trained: bool) -> Feed:
+        stream = self.stream
+        if stream.one_shot and also_trained:
+            stream = Stream(stream.peek(_SAMPLE), None)
+        elif stream.one_shot:
+            stream = Stream(stream.peek(_MOST_KEPT + 1), None)
+            if len(stream.source) > _MOST_KEPT:
+                raise ValueError(
+                    f"{self.name} is a generator of over {_MOST_KEPT} batches, too many to keep "
+                    "for every validation; pass a function that returns a batch, like gen.__next__"
+                )
+        elif also_trained:
+            stream = Stream(stream.source, stream.length)
+        return StreamFeed(stream, self.binding, self.name, self._axis)
+
+
+class NoData(Feed):
+    """For a loss with no inputs, where an epoch is one step."""
+
+    size = 1
+    constant = Windows((), None, _ONCE, 1)
+    epoch_done = False
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def take(self, limit: int) -> Windows | None:
+        self.epoch_done = not self.epoch_done
+        return self.constant if self.epoch_done else None
+
+    def for_measuring(self, also_trained: bool) -> Feed:
+        return NoData(self.name)
+
+
+def feed_for(data: Any, binding: Binding, name: str, one_pass: bool = False) -> Feed:
+    """A feed of what `iterate` and `evaluate` take: a Dataset, batches, one batch or None.
+
+    With `one_pass`, an epoch is all of a one-shot generator.
+    """
+    if not binding.slots and _has_no_arrays(data):
+        return NoData(name)
+    if data is None:
+        inputs = ", ".join(str(slot.variable) for slot in binding.slots)
+        raise ValueError(f"{name} is None, but the model has inputs ({inputs}); give data for them")
+    if is_array(data) or isinstance(data, Mapping):
+        data = [data]
+    if isinstance(data, Dataset):
+        if data.stream:
+            return StreamFeed(data.stream, binding, data.name, data.axis)
+        return ArrayFeed(data, binding)
+    if not (callable(data) or isinstance(data, Iterable)):
+        raise TypeError(f"{name} is a {type(data).__name__}; give a Dataset or a list of batches")
+    stream = Stream(data, None)
+    if one_pass and stream.one_shot:
+        stream.length, stream.one_shot = None, False
+    return StreamFeed(stream, binding, name)
+
+
+def _has_no_arrays(data: Any) -> bool:
+    if isinstance(data, Dataset):  # the loss may read its shared arrays by itself
+        return not data.stream and all(map(graph.is_shared, data.arrays))
+    return data is None or (
+        isinstance(data, (list, tuple))
+        and len(data) <= 1
+        and all(isinstance(batch, (list, tuple)) and not batch for batch in data)
+    )

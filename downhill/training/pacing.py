@@ -1,0 +1,100 @@
+"""Running a program over a feed in short bursts, and averaging its outputs."""
+
+from __future__ import annotations
+
+from math import isfinite, nan
+from time import perf_counter
+
+import numpy as np
+
+from ..data.windows import Windows
+from ..engines import Program, Step
+from .feeds import Feed
+
+BURST_SECONDS = 0.05  # how long Ctrl-C and the time limit may wait
+_LONGEST_BURST = 16384
+
+
+class Mean:
+    """The mean of rows of outputs, weighted by batch size, leaving out rows that aren't finite
+    if told to. Rows are added strictly in order, so how they were grouped changes no bit."""
+
+    def __init__(self, width: int, skip_nonfinite: bool = False) -> None:
+        self.totals = [0.0] * width
+        self.weight = 0
+        self._skip = skip_nonfinite
+
+    def add(self, rows: np.ndarray, size: int) -> int:
+        """Add `rows`, each from a batch of `size`, and return how many of them counted."""
+        if len(rows) == 1:
+            row = rows[0].tolist()
+            if self._skip and not isfinite(row[0]):
+                return 0
+            self.totals = [total + value * size for total, value in zip(self.totals, row)]
+        else:
+            rows = rows[np.isfinite(rows[:, 0])] if self._skip else rows
+            if not len(rows):
+                return 0
+            with np.errstate(all="ignore"):
+                rows = rows * size
+                rows[0] += self.totals
+                self.totals = np.add.accumulate(rows)[-1].tolist()
+        self.weight += size * len(rows)
+        return len(rows)
+
+    @property
+    def values(self) -> list[float]:
+        return [total / self.weight if self.weight else nan for total in self.totals]
+
+
+class Paced:
+    """A program that knows how many batches it gets through in one burst."""
+
+    def __init__(self, program: Program, step: Step) -> None:
+        self.program = program
+        self.step = step
+        self._limits: dict[int, int] = {}
+
+    def limit(self, size: int) -> int:
+        return self._limits.get(size, 1)
+
+    def run(self, windows: Windows) -> np.ndarray:
+        start = perf_counter()
+        try:
+            rows = self.program.run(windows)
+        except (ValueError, AssertionError) as error:
+            raise ValueError(f"{self._describe(windows)}: {error}") from error
+        except IndexError as error:
+            raise IndexError(
+                f"{self._describe(windows)}: a label or row index is out of range ({error})"
+            ) from error
+        if windows.axes is not None or not windows.arrays:
+            fits = len(rows) * BURST_SECONDS / (perf_counter() - start + 1e-9)
+            limit = self._limits.get(windows.size, 1)
+            if len(rows) >= limit or fits < limit:  # a short burst underestimates
+                self._limits[windows.size] = max(1, min(int(fits), _LONGEST_BURST))
+        return rows
+
+    def mean(self, feed: Feed, skip_nonfinite: bool = False, deadline: float | None = None) -> Mean:
+        """The outputs over one epoch of `feed`. Past the `deadline`, raises TimeoutError."""
+        mean = Mean(len(self.step.outputs), skip_nonfinite)
+        empty = True
+        while windows := feed.take(self.limit(feed.size)):
+            mean.add(self.run(windows), windows.size)
+            empty = False
+            if deadline is not None and perf_counter() > deadline and not feed.epoch_done:
+                raise TimeoutError
+        if empty:
+            raise ValueError(f"{feed.name} is empty; give it at least one batch")
+        return mean
+
+    def _describe(self, windows: Windows) -> str:
+        shapes = []
+        for i, (variable, array) in enumerate(zip(self.step.inputs, windows.arrays)):
+            shape = list(array.shape)
+            if windows.axes is not None:
+                shape[windows.axes[i]] = windows.size
+            shapes.append(f"input {variable} of shape {tuple(shape)}")
+        if not shapes:
+            return "the model can't be computed"
+        return f"the model can't take {' and '.join(shapes)}; check the arrays and their order"

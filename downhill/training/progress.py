@@ -1,0 +1,100 @@
+"""Showing a run: a bar on a terminal or in a notebook, and otherwise occasional lines."""
+
+from __future__ import annotations
+
+import logging
+import sys
+from time import perf_counter
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .run import Run
+
+_log = logging.getLogger("downhill")
+
+
+class Silent:
+    """The base of the displays. `update` is called very often, so it only looks at the clock."""
+
+    interval = float("inf")
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.due = perf_counter() + min(self.interval, 1e9)
+
+    def update(self) -> None:
+        now = perf_counter()
+        if now >= self.due:
+            self.due = now + self.interval
+            self.show()
+
+    def say(self, line: str) -> None: ...
+
+    def show(self) -> None: ...
+
+    def close(self) -> None: ...
+
+    def figures(self) -> str:
+        run = self.run
+        figures = {
+            "rate": run.learning_rate,
+            "loss": run.train.get("loss"),
+            "valid": run.valid.get("loss"),
+            "best": run.best_loss,
+        }
+        return " ".join(f"{name}={x:.4g}" for name, x in figures.items() if x is not None)
+
+
+class Lines(Silent):
+    interval = 2.0
+
+    def say(self, line: str) -> None:
+        if _logging_is_on():
+            _log.info("%s", line)
+        else:
+            print(f"downhill: {line}", file=sys.stderr)
+
+    def show(self) -> None:
+        self.say(f"epoch {self.run.epoch} {self.figures()} time={self.run.seconds:.1f}s")
+
+    def close(self) -> None:
+        self.show()
+
+
+class Bar(Silent):
+    interval = 0.1
+
+    def __init__(self, run: Run) -> None:
+        from tqdm.auto import tqdm
+
+        super().__init__(run)
+        total = run.options.max_updates
+        layout = "epoch {n}/{total} {bar} {desc} [{elapsed}<{remaining}]"
+        self.bar = tqdm(
+            total=total,
+            initial=run.epoch,
+            dynamic_ncols=True,
+            bar_format=layout if total else "epoch {n} {desc} [{elapsed}]",
+        )
+
+    def say(self, line: str) -> None:
+        self.bar.write(f"downhill: {line}", file=sys.stderr)
+
+    def show(self) -> None:
+        self.bar.n = self.run.epoch
+        self.bar.set_description_str(self.figures())
+
+    def close(self) -> None:
+        self.show()
+        self.bar.close()
+
+
+def display_for(run: Run, progress: bool | str) -> Silent:
+    if progress == "auto":
+        watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+        return Bar(run) if watched and not _logging_is_on() else Lines(run)
+    return Bar(run) if progress else Silent(run)
+
+
+def _logging_is_on() -> bool:
+    return _log.isEnabledFor(logging.INFO) and _log.hasHandlers()

@@ -1,0 +1,126 @@
+"""Whether rows may be dealt into new batches without changing the objective.
+
+The test is an experiment. Each additive term of the loss, summed over two batches, must be the
+same after their rows are dealt anew, at generic values of the parameters. Any doubt means no.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from .. import graph
+from ..data.arrays import cut, is_memory_mapped
+from ..data.windows import Windows
+from ..engines import Engine, Step, Unsupported
+from ..graph import Library, Variable
+from ..updates.problem import Problem
+from .feeds import ArrayFeed
+
+_DEALS = 3
+_ROUNDINGS = 16  # how many units in the last place two sums of the same values may differ by
+
+
+class _Doubt(Exception):
+    pass
+
+
+def may_deal_rows(problem: Problem, engine: Engine, feed: ArrayFeed) -> bool:
+    if feed.deck.count == 1 or any(map(is_memory_mapped, feed.arrays)):
+        return False
+    if set(graph.leaves([problem.loss])) & set(problem.state):
+        return False  # state carried from batch to batch may belong to particular rows
+    try:
+        with _generic_values(problem.params):
+            return _experiment(problem, engine, feed)
+    except (_Doubt, Unsupported, ValueError, IndexError, AssertionError):
+        return False  # bad data is reported by the run itself
+
+
+def _experiment(problem: Problem, engine: Engine, feed: ArrayFeed) -> bool:
+    library = problem.library
+    quantile = library.shared(np.float64(0.5), "quantile")
+    terms = [
+        t for t in _terms(library, problem.loss) if set(graph.leaves([t])) & set(problem.inputs)
+    ]
+    steady = graph.rebuild(terms, {}, lambda node: _without_draw(library, node, quantile))
+    if not terms:
+        return True
+    program = engine.compile(Step(library, problem.inputs, steady), "the test for shuffling")
+    dtypes = [v.dtype for v in (*terms, *problem.params, *problem.inputs) if "float" in v.dtype]
+    tolerance = _ROUNDINGS * max(float(np.finfo(dtype).eps) for dtype in dtypes)
+
+    # Two windows far apart, which differ even when the rows are sorted.
+    size, length = feed.size, feed.deck.length
+    rows = np.r_[0:size, length - size : length]
+    rng = np.random.RandomState(0)
+    deals = [rows, *(rng.permutation(rows) for _ in range(_DEALS))]
+
+    def measure(chosen: np.ndarray) -> np.ndarray:
+        parts = zip(feed.binding.casts, feed.arrays, feed.axes)
+        batch = [cast(cut(array, axis, chosen)) for cast, array, axis in parts]
+        return program.run(Windows(batch, None, np.zeros(1, np.int64), size))[0]
+
+    sensitive = np.zeros(len(terms), bool)
+    for level in (0.02, 0.98) if quantile in graph.leaves(steady) else (0.5,):
+        quantile.set_value(np.asarray(level))
+        values = np.array([[measure(deal[:size]), measure(deal[size:])] for deal in deals])
+        if not np.isfinite(values).all():
+            continue  # leaves the terms unproven
+        margin = tolerance * abs(values).max(axis=(0, 1))
+        if (np.ptp(values.sum(axis=1), axis=0) > margin).any():
+            return False
+        sensitive |= np.ptp(values, axis=(0, 1)) > 8 * margin
+    return bool(sensitive.any())
+
+
+def _terms(library: Library, loss: Variable) -> list[Variable]:
+    """The loss's additive terms, apart, so that a faint one isn't lost in another's rounding."""
+    terms, pending = [], [loss]
+    while pending:
+        term = pending.pop()
+        name = library.operation(term.owner) if term.owner else None
+        if name in ("Add", "Sub", "Neg"):
+            pending.extend(term.owner.inputs)
+        else:
+            terms.append(term)
+    return terms
+
+
+def _without_draw(library: Library, node: Any, quantile: Variable) -> Variable | None:
+    """In place of random draws, which treat all rows alike, one value for every element."""
+    draw = library.draw(node)
+    if draw is None:
+        return None
+    tensor, parameters, output = library.tensor, draw.parameters, node.outputs[-1]
+    if draw.distribution in ("bernoulli", "binomial"):
+        value = tensor.gt(parameters[-1], 0)
+    elif draw.distribution == "normal":
+        value = parameters[0] + parameters[1] * (quantile - 0.5)
+    elif draw.distribution == "uniform":
+        value = parameters[0] + (parameters[1] - parameters[0]) * quantile
+    else:
+        raise _Doubt
+    if draw.shape is not None and output.ndim:
+        value = tensor.alloc(value, *(draw.shape[axis] for axis in range(output.ndim)))
+    return library.conform(value, output)
+
+
+@contextmanager
+def _generic_values(params: list[Variable]) -> Iterator[None]:
+    """Move the parameters off special values, such as zeros, that could hide a dependence."""
+    noise = np.random.RandomState(0).uniform(0.05, 0.3, 4099)
+    originals = {param: param.get_value(borrow=True) for param in params}
+    try:
+        for shift, (param, value) in enumerate(originals.items()):
+            moved = np.resize(np.roll(noise, 97 * shift).astype(value.dtype), value.shape)
+            moved *= max(value.max(initial=0), -value.min(initial=0)) / 4 or 0.25
+            moved += value
+            param.set_value(moved, borrow=True)
+        yield
+    finally:
+        for param, value in originals.items():
+            param.set_value(value, borrow=True)

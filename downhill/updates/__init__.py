@@ -1,0 +1,1 @@
+"""From a user's loss to the symbolic graph of one training step."""

@@ -1,0 +1,70 @@
+"""One spelling for both graph libraries, whichever is installed, and small shared models."""
+
+import importlib.util
+import warnings
+
+import numpy as np
+
+THEANO = importlib.util.find_spec("pytensor") is None
+
+if THEANO:
+    import theano as lib
+    import theano.tensor as T
+    from theano.tensor.nnet import logsoftmax as log_softmax
+    from theano.tensor.nnet import sigmoid, softmax, softplus
+    from theano.tensor.shared_randomstreams import RandomStreams as _Stream
+else:
+    import pytensor as lib
+    import pytensor.tensor as T
+    from pytensor.tensor import sigmoid, softplus
+    from pytensor.tensor.random.utils import RandomStream as _Stream
+
+    def softmax(x):
+        return T.special.softmax(x, axis=-1)
+
+    def log_softmax(x):
+        return T.special.log_softmax(x, axis=-1)
+
+
+__all__ = ["T", "lib", "log_softmax", "sigmoid", "softmax", "softplus"]
+
+#: Runs a graph as written, in Python: no compiler, so no wait.
+PLAIN = lib.compile.mode.Mode(linker="py", optimizer=None)
+ENGINES = {"library": {"mode": PLAIN}, "native": {"engine": "native"}}
+
+
+def shared(value, name=None, dtype="float64"):
+    return lib.shared(np.array(value, dtype), name=name)
+
+
+def function(inputs, outputs, updates=()):
+    return lib.function(inputs, outputs, updates=updates, mode=PLAIN, on_unused_input="ignore")
+
+
+def stream(seed=0):
+    """A random stream whose generators carry default updates."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FutureWarning)
+        return _Stream(seed)
+
+
+def dropout(x, keep=0.5, seed=0):
+    mask = stream(seed).binomial(n=1, p=keep, size=x.shape)
+    return x * T.cast(mask, x.dtype) / np.array(keep, x.dtype)
+
+
+def cross_entropy(logits, labels):
+    return -log_softmax(logits)[T.arange(labels.shape[0]), labels].mean()
+
+
+def bowl(start=(5.0,)):
+    """The parameter w and the loss sum(w²)."""
+    w = shared(start, "w")
+    return w, (w * w).sum()
+
+
+def regression(rows=100, seed=0):
+    """A parameter, the squared error of a linear model of inputs x and y, and data for them."""
+    X = np.random.RandomState(seed).randn(rows, 3)
+    x, y, w = T.dmatrix("x"), T.dvector("y"), shared(np.zeros(3), "w")
+    return w, ((T.dot(x, w) - y) ** 2).mean(), [X, X @ [1.0, -2.0, 3.0]]
