@@ -1,0 +1,1 @@
+"""Speed, start-up and memory measurements of downhill and its peers."""

@@ -1,0 +1,165 @@
+"""Time per step of downhill and its peers, each in its own process."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import sys
+from pathlib import Path
+from statistics import geometric_mean
+
+from . import harness
+from .runners import interface, symbolic
+from .workloads import HELD_OUT, MAIN, WORKLOADS, Workload
+
+# Each runner and the interpreter that it needs.
+RUNNERS = {
+    "ours": "pytensor",
+    "ours-theano": "theano",
+    "optax": "optax",
+    "pytensor": "pytensor",
+    "torch": "torch",
+    "theano": "theano",
+    "original": "original",
+}
+OURS = ("ours", "ours-theano")
+MEAN_TARGET, THEANO_TARGET = 2, 4
+
+
+def applies(runner: str, work: Workload) -> bool:
+    if work.library_engine:
+        return runner not in ("optax", "torch")
+    return runner != "theano"
+
+
+def time_runner(name: str, runner: str) -> dict:
+    work = WORKLOADS[name]
+    if runner in OURS:
+        variants = [interface.ours(work, RUNNERS[runner])]
+    elif runner == "original":
+        variants = [interface.original(work)]
+    elif runner == "optax":
+        from .runners.with_optax import scanned, stepped
+
+        variants = [scanned(work), stepped(work)] if work.batch else [scanned(work)]
+    elif runner == "torch":
+        from .runners.with_torch import train
+
+        variants = [train(work)]
+    else:
+        variants = [symbolic.by_hand(work, runner)]
+    best = min((harness.measure(v, work.steps) for v in variants), key=lambda r: r["us"])
+    if runner in ("theano", "original") and not sys.modules["theano"].config.blas.ldflags:
+        best["warning"] = "Theano links no BLAS; see benchmarks/README.rst"
+    return best
+
+
+def fastest_peer(work: Workload, row: dict) -> str | None:
+    if work.library_engine:
+        return "pytensor" if "pytensor" in row else None
+    peers = [runner for runner in row if runner not in OURS]
+    return min(peers, key=lambda runner: row[runner]["us"], default=None)
+
+
+def speedup(row: dict, runner: str, over: str | None) -> float | None:
+    return row[over]["us"] / row[runner]["us"] if runner in row and over in row else None
+
+
+def loss_tolerance(work: Workload, runner: str) -> float:
+    if runner == "original" and work.algo in ("nag", "adam"):
+        return 0.25  # its versions of these rules differ from the published ones
+    return 0.05 if work.dropout else 0.002
+
+
+def disagreements(work: Workload, row: dict) -> list[str]:
+    """Describe each runner whose first epochs' losses differ from a trusted peer's."""
+    trusted = next((r for r in ("pytensor", "optax", "torch", *RUNNERS) if r in row), None)
+    return [
+        f"{work.name}: {runner} reached {result['losses']}, {trusted} {row[trusted]['losses']}"
+        for runner, result in row.items()
+        if not all(
+            abs(loss - wanted) <= loss_tolerance(work, runner) * abs(wanted)
+            for loss, wanted in zip(result["losses"], row[trusted]["losses"])
+        )
+    ]
+
+
+def _times(ratio: float | None) -> str:
+    return "-" if ratio is None else f"{ratio:.2f}x"
+
+
+def _print_mean(label: str, ratios: list, target: float) -> None:
+    ratios = [ratio for ratio in ratios if ratio]
+    if ratios:
+        mean = _times(geometric_mean(ratios))
+        print(f"geometric mean of {len(ratios)} {label}: {mean} (target {target}x)")
+
+
+def report(results: dict) -> None:
+    runners = [runner for runner in RUNNERS if any(runner in row for row in results.values())]
+    table = [["us a step", *runners, "fastest peer", "ratio", "target", "", "on Theano"]]
+    over_peer, over_original, notes = [], [], []
+    for name, row in results.items():
+        work = WORKLOADS[name]
+        peer = fastest_peer(work, row)
+        ratio = speedup(row, "ours", peer)
+        on_theano = speedup(row, "ours-theano", "theano" if work.library_engine else "original")
+        times = [f"{row[r]['us']:.2f}" if r in row else "-" for r in runners]
+        verdict = "MISS" if ratio and work.target and ratio < work.target else ""
+        ratios = [_times(ratio), _times(work.target), verdict, _times(on_theano)]
+        table.append([name, *times, peer or "-", *ratios])
+        if work.in_mean:
+            over_peer.append(ratio)
+            over_original.append(on_theano)
+        if "ours" in row and "ours" in results.get(work.tenfold_of, {}):
+            growth = row["ours"]["us"] / results[work.tenfold_of]["ours"]["us"]
+            notes.append(f"{name}: a step takes {_times(growth)} as long (target: flat)")
+    harness.print_table(table)
+    print("'on Theano' is against the original; for the library engine, against Theano by hand")
+    _print_mean("against the fastest peer", over_peer, MEAN_TARGET)
+    _print_mean("on Theano against the original", over_original, THEANO_TARGET)
+    warnings = {r["warning"] for row in results.values() for r in row.values() if "warning" in r}
+    for note in [*notes, *warnings]:
+        print(note)
+
+
+def parse_args() -> argparse.Namespace:
+    parser = harness.make_parser(__doc__, harness.INTERPRETERS)
+    parser.add_argument("--only", type=harness.names_from(WORKLOADS), metavar="NAME,...")
+    parser.add_argument("--held-out", action="store_true", help="other sizes and activations")
+    parser.add_argument("--runners", type=harness.names_from(RUNNERS), metavar="NAME,...")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="save the results")
+    parser.add_argument(
+        "--against", type=Path, metavar="FILE", help="reuse saved peers, and run only ours"
+    )
+    return parser.parse_args()
+
+
+def main() -> int:
+    args = parse_args()
+    saved = json.loads(args.against.read_text()) if args.against else {}
+    results, problems = {}, []
+    for name in args.only or [work.name for work in (HELD_OUT if args.held_out else MAIN)]:
+        work = WORKLOADS[name]
+        row = results[name] = {r: v for r, v in saved.get(name, {}).items() if r not in OURS}
+        for runner in args.runners or (OURS if args.against else RUNNERS):
+            if not applies(runner, work):
+                continue
+            python = harness.interpreter(args, RUNNERS[runner])
+            try:
+                row[runner] = harness.call(python, time_runner, name, runner)
+                print(f"{name} {runner}: {row[runner]['us']:.2f} us", file=sys.stderr)
+            except harness.Failed as error:
+                print(error, file=sys.stderr)
+                row.pop(runner, None)
+                problems.append(f"{name}: {runner} failed")
+        problems += disagreements(work, row)
+        if args.json:
+            args.json.write_text(json.dumps(results, indent=1) + "\n")
+    report(results)
+    print("\n".join(problems) or "the losses agree")
+    return 1 if problems else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
