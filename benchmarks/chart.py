@@ -31,16 +31,15 @@ def draw(bars: list[tuple[str, float, float]]) -> Figure:
     colors = ["#3b7cb5" if value >= 1 else "#d1603d" for value in values]
     axes.barh(labels, values, height=0.62, color=colors)
     axes.scatter(targets, labels, marker="|", s=220, color="black", label="target", zorder=3)
-    for label, value, target in bars:
-        place = max(value, target), label
-        axes.annotate(f"{value:.2f}×", place, (6, 0), textcoords="offset points", va="center")
+    for row, value in enumerate(values):
+        axes.text(1.01, row, f"{value:.2f}×", transform=axes.get_yaxis_transform(), va="center")
     axes.axvline(1, color="0.6", linewidth=1, linestyle="--", label="same speed", zorder=0)
-    axes.set_xlim(0, 1.12 * max(*values, *targets))
+    axes.set_xlim(0, 1.03 * max(*values, *targets))
     axes.set_xlabel("Speed of a step, as a multiple of the fastest peer's")
     axes.invert_yaxis()
     axes.tick_params(left=False)
     axes.spines[["top", "right", "left"]].set_visible(False)
-    axes.legend(loc="lower right", frameon=False)
+    figure.legend(loc="outside upper right", ncols=2, frameon=False)
     return figure
 
 
