@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import logging as _logging
+import os
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
@@ -13,18 +14,16 @@ from . import graph
 from .dataset import Dataset, as_rng
 from .engines import Engine
 from .graph import Variable
+from .training import saving
 from .training.feeds import feed_for
+from .training.parallel import trainer_for
 from .training.result import Monitors, Result
 from .training.run import Run
-from .training.trainer import Trainer
-from .updates.hyper import Hyper, is_number, same
-from .updates.options import (
-    RUN_OPTIONS,
-    RunOptions,
-)
+from .updates.hyper import OFF_AT_ZERO, Hyper, changed, is_number, same
+from .updates.options import RUN_OPTIONS, RunOptions
 from .updates.problem import Problem
 from .updates.restrictions import Restrictions
-from .updates.rule import Rule
+from .updates.rule import ELEMENT_CLIPPING, Rule
 
 logging = _logging.getLogger("downhill")
 
@@ -80,6 +79,7 @@ class Optimizer(Rule):
         constraints: A function of the new value, for a parameter or a name pattern.
         engine: ``'auto'``, ``'native'``, ``'library'`` or ``'jax'``.
         mode: A mode of the graph library, which then runs the steps.
+        comm: An mpi4py communicator. Each rank then gives its own shard of the data.
         options: Defaults for the options of `iterate` and `get_updates`.
     """
 
@@ -107,13 +107,16 @@ class Optimizer(Rule):
         constraints: Any = None,
         engine: str = "auto",
         mode: Any = None,
+        comm: Any = None,
         **options: Any,
     ) -> None:
         problem = Problem(
             loss, params, inputs, updates, monitors, monitor_gradients, valid_loss, valid_monitors
         )
         super().__init__(problem, Restrictions(problem, groups, bounds, constraints), options)
-        self._trainer = Trainer(problem, Engine(engine, mode))
+        self._trainer = trainer_for(problem, Engine(engine, mode), comm)
+        #: What `load` read. The optimizer's state takes it up when the next run starts.
+        self._loaded: saving.Saved | None = None
         #: The options that the trainer's step stands for, and those assigned since.
         self._compiled_for: dict[str, Any] | None = None
         self._assigned: dict[str, Any] = {}
@@ -157,16 +160,25 @@ class Optimizer(Rule):
             if self._trainer.best:
                 self._trainer.best.restore()
             return
-        params = self._problem.params
-        values = [np.array(value, param.dtype) for param, value in zip(params, targets)]
+        params, values = self._problem.params, list(targets)
         shapes = [param.get_value(borrow=True).shape for param in params]
-        if len(targets) != len(params) or [value.shape for value in values] != shapes:
-            raise ValueError(f"targets must be 'best' or {len(params)} arrays of shapes {shapes}")
+        found = [np.shape(value) for value in values]
+        if found != shapes:
+            raise ValueError(f"targets must be 'best' or arrays of shapes {shapes}, found {found}")
         for param, value in zip(params, values):
-            param.set_value(value, borrow=True)
+            param.set_value(np.array(value, param.dtype), borrow=True)
+
+    def save(self, path: str | os.PathLike) -> None:
+        """Write the model, the optimizer's state and the best parameters to `path`."""
+        saving.save(self, path)
+
+    def load(self, path: str | os.PathLike) -> None:
+        """Take up what `save` wrote, or what a run with ``checkpoint=path`` left."""
+        saving.load(self, path)
 
     def reset(self) -> None:
         """Forget the optimizer's state: momentum, running means and the step count."""
+        self._loaded = None
         if self._compiled_for is not None:
             attributes = dict(vars(self))
             updates = self._step_updates(self._compiled_for)
@@ -181,11 +193,19 @@ class Optimizer(Rule):
 
     def __setattr__(self, name: str, value: Any) -> None:
         """Assigning to an option takes effect from the next epoch, and is the default after."""
-        if self._building or name not in self._known:
+        if self._building or not (name in self._known or self._hyper_behind(name)):
             super().__setattr__(name, value)
             return
-        if graph.is_variable(value) and self._hypers(name) and not graph.is_shared(value):
+        if name in ELEMENT_CLIPPING:
+            name = ELEMENT_CLIPPING[0]
+            for options in (self._defaults, self._compiled_for or {}):
+                for spelling in ELEMENT_CLIPPING[1:]:
+                    options.pop(spelling, None)
+        hyper = self._hyper_behind(name)
+        if hyper and graph.is_variable(value) and hyper.is_all_of(value):
             value = self._library.evaluate(value)  # as in opt.learning_rate *= 0.5
+        if hyper and name != hyper.name and is_number(value):
+            name, value = hyper.name, hyper.option_for(value)
         if not self._assign(name, value):
             self._assigned[name] = value
             super().__setattr__(name, value)
@@ -194,12 +214,18 @@ class Optimizer(Rule):
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_run": None}
 
+    def _all_hypers(self) -> dict[tuple[str, int | None], Hyper]:
+        return (self._builder if self._compiled_for is None else self._trainer.builder).hypers
+
     def _hypers(self, name: str) -> list[Hyper]:
-        """The compiled step's values of an option: the common one first, then the groups' own."""
-        hypers = (
-            self._trainer.builder.hypers if self._compiled_for is not None else self._builder.hypers
-        )
-        return [hyper for (option, _), hyper in hypers.items() if option == name]
+        """The step's values of an option: the common one and the groups' own."""
+        return [hyper for (option, _), hyper in self._all_hypers().items() if option == name]
+
+    def _hyper_behind(self, attribute: str) -> Hyper | None:
+        """What an attribute shows or sets. `ewma`, for one, shows `rms_halflife` as a decay."""
+        hypers, shown = self._all_hypers(), vars(self).get(attribute)
+        named = hypers.get((attribute, None))
+        return next((hyper for hyper in hypers.values() if hyper.symbol is shown), named)
 
     def _compile(self, options: dict[str, Any], axis: int) -> None:
         old = self._trainer.builder.hypers if self._compiled_for is not None else {}
@@ -210,22 +236,20 @@ class Optimizer(Rule):
 
     def _assign(self, name: str, value: Any) -> bool:
         """Change an option without a new graph, if that is possible."""
-        hypers = self._hypers(name)
-        own = any(name in group for group in self._restrictions.options)
+        hyper = self._all_hypers().get((name, None))
         if name in RUN_OPTIONS:
             self._run_options = dataclasses.replace(self._run_options, **{name: value})
             if self._run:
                 self._run.options = self._run_options
-        elif hypers and is_number(value) and (value or not name.startswith(("max_g", "average"))):
-            if own and name != "learning_rate":
-                return False
-            hypers[0].assign(value)
+        elif hyper and is_number(value) and (value or name not in OFF_AT_ZERO):
+            hyper.assign(value)
         else:
             return False
         if not graph.is_variable(vars(self).get(name)):
             vars(self)[name] = value
         if self._compiled_for is not None:
             self._compiled_for[name] = value
+        self._assigned.pop(name, None)
         return True
 
     def _apply_assignments(self) -> None:
@@ -234,21 +258,31 @@ class Optimizer(Rule):
 
     def _configure(self, options: dict[str, Any], axis: int) -> None:
         """Make the trainer's step stand for `options`, with the least work."""
-        old = self._compiled_for
-        if old is not None and self._builder is self._trainer.builder and not self._assigned:
-            same_shape = (
-                axis == self._builder.batch_axis and self._params == self._restrictions.trained
+        if not (self._step_is_current(axis) and self._reassign(options)):
+            self._compile(options, axis)
+
+    def _step_is_current(self, axis: int) -> bool:
+        return (
+            self._compiled_for is not None
+            and self._builder is self._trainer.builder
+            and not self._assigned
+            and axis == self._builder.batch_axis
+            and self._params == self._restrictions.trained
+        )
+
+    def _reassign(self, options: dict[str, Any]) -> bool:
+        """Assign the options that differ from the last run's, if no new graph is needed."""
+        old, defaults = dict(self._compiled_for or {}), vars(RunOptions())
+        new = {**{name: defaults[name] for name in old if name in defaults}, **options}
+        for name in changed(old, new):
+            hyper = self._all_hypers().get((name, None))
+            # A user's shared variable isn't ours to set, and a subclass may convert the option.
+            indirect = hyper and (
+                graph.is_shared(hyper.asked) or not same(hyper.asked, old.get(name, hyper.asked))
             )
-            defaults = vars(RunOptions())
-            new = {**{name: defaults[name] for name in old if name in defaults}, **options}
-            changed = [k for k in new if k not in old or not same(old[k], new[k])]
-            if (
-                same_shape
-                and old.keys() <= new.keys()
-                and all(self._assign(k, new[k]) for k in changed)
-            ):
-                return
-        self._compile(options, axis)
+            if name not in new or indirect or not self._assign(name, new[name]):
+                return False
+        return True
 
     def _start(
         self, train: Any, valid: Any, max_updates: int | None, options: dict[str, Any]

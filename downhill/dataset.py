@@ -66,17 +66,18 @@ class Dataset:
         self.rng: Any = as_rng(rng)
         self.seeded: bool = rng is not None
         self.shuffling = "rows" if shuffle is True else shuffle
-        self.keys = list(inputs) if isinstance(inputs, Mapping) else None
+        self.keys: list[Any] | None = None
         self.stream: Stream | None = None
         self.arrays: list[Any] = []
         self.axes: list[int] = []
         self._dealt: tuple | None = None
         self._iteration_size = iteration_size or None
 
-        if isinstance(inputs, Mapping):
-            self._hold(list(inputs.values()))
-        elif is_array(inputs):
+        if is_array(inputs):
             self._hold([inputs])
+        elif isinstance(inputs, Mapping):
+            self.keys = list(inputs)
+            self._hold(list(inputs.values()))
         elif isinstance(inputs, (list, tuple)):
             self._hold([inputs] if inputs and np.isscalar(inputs[0]) else inputs)
         elif callable(inputs) or (isinstance(inputs, Iterable) and not isinstance(inputs, str)):

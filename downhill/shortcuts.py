@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from .base import build
+from .base import build, rule_named
+from .data.stream import is_one_shot
 from .dataset import Dataset
 from .graph import Variable
+from .training.feeds import has_no_arrays
 from .training.result import Result
-from .updates.options import PROBLEM_OPTIONS
+from .updates.options import keywords
 
 
 def minimize(
@@ -44,7 +46,7 @@ def minimize(
     :class:`Optimizer`.
     """
     shaping = {
-        name: options.pop(name) for name in (*PROBLEM_OPTIONS, "hv_method") if name in options
+        name: options.pop(name) for name in keywords(rule_named(algo), "__init__") & {*options}
     }
     optimizer = build(algo, loss, params, inputs, updates, monitors, monitor_gradients, **shaping)
     binding = optimizer._trainer.binding
@@ -52,11 +54,7 @@ def minimize(
     def as_dataset(data: Any, name: str, batches: int | None) -> Any:
         if data is None or isinstance(data, Dataset):
             return data
-        if (
-            not binding.slots
-            and isinstance(data, (list, tuple))
-            and all(isinstance(x, (list, tuple)) and not x for x in data)
-        ):
+        if not binding.slots and has_no_arrays(data):
             return None
         rng = options.get("rng")
         return Dataset(binding.as_list(data), name, batch_size, batches, axis, rng, shuffle)
@@ -64,11 +62,6 @@ def minimize(
     training = as_dataset(train, "train", train_batches)
     if valid is train:
         valid = None
-    if (
-        valid is None
-        and valid_batches
-        and training is not train
-        and not (training and training.stream and training.stream.one_shot)
-    ):
+    if valid is None and valid_batches and not is_one_shot(train):
         valid = train
     return optimizer.minimize(training, as_dataset(valid, "valid", valid_batches), **options)

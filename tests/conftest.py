@@ -2,6 +2,8 @@ import pytest
 from hypothesis import settings
 from support import ENGINES
 
+from downhill.engines import Engine
+
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")
 
@@ -10,3 +12,16 @@ settings.load_profile("quick")
 def engine(request):
     """Keywords for `minimize` or `build` that choose each engine in turn."""
     return ENGINES[request.param]
+
+
+@pytest.fixture
+def compiled(monkeypatch):
+    """A list that gains the purpose of each program that an engine is asked to compile."""
+    purposes, compile_ = [], Engine.compile
+
+    def counting(self, step, purpose):
+        purposes.append(purpose)
+        return compile_(self, step, purpose)
+
+    monkeypatch.setattr(Engine, "compile", counting)
+    return purposes

@@ -5,6 +5,8 @@ import warnings
 
 import numpy as np
 
+import downhill
+
 THEANO = importlib.util.find_spec("pytensor") is None
 
 if THEANO:
@@ -51,6 +53,21 @@ def stream(seed=0):
 def dropout(x, keep=0.5, seed=0):
     mask = stream(seed).binomial(n=1, p=keep, size=x.shape)
     return x * T.cast(mask, x.dtype) / np.array(keep, x.dtype)
+
+
+def train(loss, *data, **options):
+    """`downhill.minimize`, silent, with SGD unless `options` say otherwise."""
+    return downhill.minimize(loss, *data, **{"algo": "sgd", "progress": False, **options})
+
+
+def build(loss, algo="sgd", **options):
+    """`downhill.build`, silent."""
+    return downhill.build(algo, loss, **{"progress": False, **options})
+
+
+def path(optimizer, param, *data, **options):
+    """The value of `param` after each epoch."""
+    return np.array([param.get_value() for _ in optimizer.iterate(*data, **options)])
 
 
 def cross_entropy(logits, labels):

@@ -28,14 +28,16 @@ def sliceable(array: Any, label: str) -> Any:
         return array if array.format in ("csr", "csc") else array.tocsr()
     if graph.is_shared(array):
         return array
-    if graph.is_variable(array):
-        raise TypeError(f"{label} is the symbolic variable {array}; give its values instead")
-    return array if is_array(array) else numbers(array, label)
+    return array if is_array(array) and not graph.is_variable(array) else numbers(array, label)
 
 
 def numbers(array: Any, label: str) -> Any:
     """`array` as a NumPy array or a sparse matrix of numbers, not copied if it is one."""
     array = current(array)
+    if graph.is_variable(array):
+        if not all(map(graph.is_shared, graph.leaves([array]))):
+            raise TypeError(f"{label} is the symbolic variable {array}; give its values instead")
+        return graph.library_of(array).evaluate(array)  # such as a cast of shared labels
     if is_sparse(array):
         return sliceable(array, label)
     try:

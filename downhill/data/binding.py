@@ -31,8 +31,8 @@ class Slot:
             self._check_values(array.data if is_sparse(array) else array, label)
         if array.ndim != self.ndim:
             raise ValueError(
-                f"{label} has shape {array.shape}, but input {self.variable} takes {self.ndim} "
-                "axes; reshape it, or give the data by name if the order is wrong"
+                f"{label} has shape {array.shape}, but input {self.variable} has ndim "
+                f"{self.ndim}; reshape it, or give the data by name if the order is wrong"
             )
         return array
 
@@ -50,11 +50,8 @@ class Slot:
             import scipy.sparse
 
             kind = getattr(scipy.sparse, f"{self.format}_matrix")
-            return (
-                batch
-                if type(batch) is kind and batch.dtype == self.dtype
-                else kind(batch, dtype=self.dtype)
-            )
+            exact = type(batch) is kind and batch.dtype == self.dtype
+            return batch if exact else kind(batch, dtype=self.dtype)
         batch = np.asarray(batch.toarray() if is_sparse(batch) else batch, self.dtype, order="C")
         return batch if batch.flags.aligned else batch.copy()
 
@@ -80,6 +77,8 @@ class Binding:
     def __init__(self, library: Library, inputs: Sequence[Variable]) -> None:
         self.slots = [Slot(library, variable) for variable in inputs]
         self.casts = [slot.cast for slot in self.slots]
+        self._simple = not any(slot.format or slot.fixed for slot in self.slots)
+        self._types = [(slot.dtype, slot.ndim) for slot in self.slots]
 
     def as_list(self, data: Any) -> Any:
         """A list of arrays, if `data` is a bare array or a plain list of one input's numbers."""
@@ -89,7 +88,7 @@ class Binding:
             first, depth = data, 0
             while isinstance(first, (list, tuple)) and len(first):
                 first, depth = first[0], depth + 1
-            if depth + getattr(first, "ndim", 0) == self.slots[0].ndim:
+            if np.isscalar(first) and depth == self.slots[0].ndim:
                 return [data]
         return data
 
@@ -101,8 +100,9 @@ class Binding:
         listed = ", ".join(map(str, inputs)) or "none"
         if keys is None:
             raise ValueError(
-                f"{name} has {count} arrays for {len(inputs)} inputs ({listed}); give one each. "
-                "To minimize and Dataset a list holds whole arrays, to iterate and evaluate batches"
+                f"{name} has {count} array(s) for {len(inputs)} input(s) ({listed}); give one "
+                "each. A list holds whole arrays for minimize and Dataset, but batches for "
+                "iterate and evaluate"
             )
         found = {}
         for position, key in enumerate(keys):
@@ -117,7 +117,14 @@ class Binding:
 
     def batch(self, batch: Any, name: str) -> list[Any]:
         """One batch in any of the forms users give, as exactly the inputs' types."""
-        if isinstance(batch, Mapping):
+        if self._simple and type(batch) in (list, tuple) and len(batch) == len(self._types):
+            for array, (dtype, ndim) in zip(batch, self._types):
+                exact = type(array) is np.ndarray and array.dtype is dtype and array.ndim == ndim
+                if not (exact and array.flags.carray):
+                    break
+            else:
+                return list(batch)
+        if isinstance(batch, Mapping) and not is_array(batch):
             arrays, keys = list(batch.values()), list(batch)
         else:
             arrays, keys = list(self.as_list(() if batch is None else batch)), None

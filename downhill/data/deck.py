@@ -35,6 +35,15 @@ class Deck:
         else:
             self.arrange(rng.permutation(self._in_order) if shuffle else self._in_order, None)
 
+    def sample(self, count: int) -> Deck:
+        """A new deck of `count` evenly spread full windows, or of all windows, in order."""
+        deck = Deck(self.length, self.size)
+        if count < deck.count:
+            chosen = np.linspace(0, deck.length // deck.size - 1, count).round().astype(int)
+            deck.length -= deck.length % deck.size
+            deck.arrange(deck.starts[chosen], None)
+        return deck
+
     def take(self, limit: int) -> tuple[np.ndarray, int]:
         """The starts of up to `limit` further windows of one size, and that size."""
         first = self.position

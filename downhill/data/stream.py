@@ -10,12 +10,16 @@ from typing import Any
 BATCHES_PER_EPOCH = 100
 
 
+def is_one_shot(source: Any) -> bool:
+    return isinstance(source, Iterator) and not callable(source)
+
+
 class Stream:
     """`length` is the number of batches in an epoch, or None for one pass over the source."""
 
     def __init__(self, source: Any, length: int | None) -> None:
         self.source = source
-        self.one_shot = isinstance(source, Iterator) and not callable(source)
+        self.one_shot = is_one_shot(source)
         if length is None and (callable(source) or self.one_shot):
             length = len(source) if hasattr(source, "__len__") else BATCHES_PER_EPOCH
         self.length = length

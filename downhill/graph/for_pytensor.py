@@ -12,11 +12,14 @@ from pytensor.compile.builders import OpFromGraph
 from pytensor.gradient import pullback, pushforward
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.rewriting.utils import rewrite_graph
+from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.subtensor import indices_from_subtensor
 
 from .library import Draw, Library, Subgraph
-from .walk import Node, Variable, leaves
+from .walk import Node, Variable, leaves, rebuild
+
+_IN_RANGE = CheckAndRaise(IndexError, "index out of bounds")
 
 
 class PyTensor(Library):
@@ -34,6 +37,13 @@ class PyTensor(Library):
 
     def sign(self, x: Variable) -> Variable:
         return pt.sign(x)
+
+    def ifelse(self, condition: Variable, then: Variable, otherwise: Variable) -> Variable:
+        return pytensor.ifelse(condition, self.conform(then, otherwise), otherwise)
+
+    @property
+    def linalg(self) -> Any:
+        return pt.linalg
 
     def normal(self, like: Variable, seed: int) -> Variable:
         _, draws = pt.random.shared_rng(seed=seed).normal(size=tuple(like.shape))
@@ -76,6 +86,33 @@ class PyTensor(Library):
         if self.operation(node).endswith("1"):
             return tuple(variables)
         return indices_from_subtensor(variables, node.op.idx_list)
+
+    def with_checked_indices(self, outputs: Sequence[Variable]) -> Sequence[Variable]:
+        # Code from the default back end, Numba, reads and writes wherever an index points.
+        return rebuild(outputs, {}, self._checked)
+
+    def _checked(self, node: Node) -> Variable | list[Variable] | None:
+        name, op = self.operation(node), node.op
+        if name == "Scan":
+            body = self.with_checked_indices(op.fgraph.outputs)
+            if body == list(op.fgraph.outputs):
+                return None
+            loop = type(op)(op.fgraph.inputs, body, op.info, op.mode, name=op.name, strict=False)
+            return loop.make_node(*node.inputs).outputs
+        if "Subtensor" not in name or "." in name:
+            return None
+        first = 2 if "Inc" in name else 1
+        indices = list(node.inputs[first:])
+        axis = 0
+        for entry in self.index(node, range(len(indices))):
+            index = indices[entry] if isinstance(entry, int) else None
+            if index is not None and "int" in index.dtype and leaves([index]):
+                value, size = pt.as_tensor(index), node.inputs[0].shape[axis]
+                indices[entry] = _IN_RANGE(index, pt.all((value >= -size) & (value < size)))
+            axis += index.ndim if index is not None and index.dtype == "bool" else 1
+        if indices == list(node.inputs[first:]):
+            return None
+        return node.clone_with_new_inputs([*node.inputs[:first], *indices]).outputs
 
 
 LIBRARY = PyTensor()

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import theano
 import theano.tensor as tt
 from theano.gof import FunctionGraph, Query
+from theano.ifelse import ifelse
 from theano.tensor.shared_randomstreams import RandomStreams
 from theano.tensor.subtensor import get_idx_list
 
@@ -32,17 +33,21 @@ class Theano(Library):
     def sign(self, x: Variable) -> Variable:
         return tt.sgn(x)
 
+    def ifelse(self, condition: Variable, then: Variable, otherwise: Variable) -> Variable:
+        return ifelse(condition, self.conform(then, otherwise), otherwise)
+
+    @property
+    def linalg(self) -> Any:
+        return tt.nlinalg
+
     def normal(self, like: Variable, seed: int) -> Variable:
         draws = RandomStreams(seed).normal(like.shape if like.ndim else (1,), dtype=like.dtype)
         return self.conform(draws if like.ndim else draws[0], like)
 
     def pushforward(self, outputs: list, wrt: list, vectors: list) -> list[Variable]:
-        try:
-            return tt.Rop(outputs, wrt, vectors, disconnected_outputs="ignore")
-        except (NotImplementedError, TypeError, ValueError):
-            # Many operations lack a forward rule. Two reverse passes give the same product.
-            dummies = [tt.zeros_like(output) for output in outputs]
-            return self.pullback(self.pullback(outputs, wrt, dummies), dummies, vectors)
+        # Two reverse passes. Theano's forward rules are often missing, and NaN for (-1) ** 2.
+        dummies = [tt.zeros_like(output) for output in outputs]
+        return self.pullback(self.pullback(outputs, wrt, dummies), dummies, vectors)
 
     def pullback(self, outputs: list, wrt: list, vectors: list) -> list[Variable]:
         return tt.Lop(outputs, wrt, vectors, disconnected_inputs="ignore")
@@ -75,6 +80,14 @@ class Theano(Library):
         if distribution == "random_integers_helper":
             return Draw("integers", shape, [parameters[0], parameters[1] + 1])
         return Draw(distribution, shape, parameters)
+
+    def generator_steps(self, node: Node) -> Iterable[tuple[Variable, Variable]]:
+        yield from super().generator_steps(node)
+        if self.operation(node) == "Scan":  # it carries an MRG state as the first row of a trace
+            for start, trace in zip(node.op.outer_sitsot(node), node.op.outer_sitsot_outs(node)):
+                found = leaves(start.owner.inputs[1:2]) if start.owner else []
+                if len(found) == 1 and hasattr(found[0].tag, "is_rng") and trace.dtype == "int32":
+                    yield found[0], trace[-1]
 
     def inner_graph(self, node: Node) -> Subgraph | None:
         if isinstance(node.op, theano.OpFromGraph):

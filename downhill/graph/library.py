@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .walk import Node, Variable, leaves, nodes, rebuild
+
+_REARRANGEMENTS = ("Subtensor", "AdvancedSubtensor", "AdvancedSubtensor1", "DimShuffle", "Reshape")
 
 
 class Subgraph(NamedTuple):
@@ -46,6 +48,15 @@ class Library(ABC):
 
     @abstractmethod
     def sign(self, x: Variable) -> Variable: ...
+
+    @abstractmethod
+    def ifelse(self, condition: Variable, then: Variable, otherwise: Variable) -> Variable:
+        """A choice by a scalar, which engines may make without computing the other value."""
+
+    @property
+    @abstractmethod
+    def linalg(self) -> Any:
+        """The module with `eigh` and `qr`."""
 
     @abstractmethod
     def normal(self, like: Variable, seed: int) -> Variable:
@@ -104,9 +115,21 @@ class Library(ABC):
     def gradients(self, loss: Variable, params: Sequence[Variable]) -> list[Variable | None]:
         """The gradient for each parameter; None where the loss doesn't depend on it."""
         found = self.module.grad(
-            loss, list(params), disconnected_inputs="ignore", return_disconnected="disconnected"
+            loss,
+            list(params),
+            disconnected_inputs="ignore",
+            return_disconnected="disconnected",
+            null_gradients="return",
         )
         return [None if type(g.type).__name__ == "DisconnectedType" else g for g in found]
+
+    def is_undefined(self, gradient: Variable | None) -> bool:
+        """Whether the way to this gradient passes an operation that has none, such as a draw."""
+        return gradient is not None and type(gradient.type).__name__ == "NullType"
+
+    def with_checked_indices(self, outputs: Sequence[Variable]) -> Sequence[Variable]:
+        """The same graph, sure to raise IndexError at an index out of range in any mode."""
+        return outputs
 
     def function(
         self,
@@ -116,12 +139,15 @@ class Library(ABC):
         mode: Any = None,
     ) -> Any:
         """A compiled function that changes nothing but `updates` and trusts its arguments."""
+        used = leaves([*outputs, *updates.values()])
+        held = {v: v for v in used if getattr(v, "default_update", None) is not None}
+        updates = {**held, **updates}
+        checked = self.with_checked_indices([*outputs, *updates.values()])
         compiled = self.module.function(
             list(inputs),
-            list(outputs),
-            updates=list(updates.items()),
+            list(checked[: len(outputs)]),
+            updates=list(zip(updates, checked[len(outputs) :])),
             mode=mode,
-            no_default_updates=True,
             on_unused_input="ignore",
         )
         compiled.trust_input = True
@@ -140,29 +166,31 @@ class Library(ABC):
         node.op.make_thunk(node, cells, done, [], impl="py")()
         return [np.asarray(cells[variable][0]) for variable in node.outputs]
 
+    def generator_steps(self, node: Node) -> Iterable[tuple[Variable, Variable]]:
+        """Each random state that `node` takes, with the state that it leaves."""
+        before = [v for v in node.inputs if self.is_generator(v)]
+        after = [v for v in node.outputs if self.is_generator(v)]
+        return zip(before, after) if len(before) == len(after) else ()
+
     def implicit_updates(self, outputs: Sequence[Variable]) -> dict[Variable, Variable]:
-        """Default updates, and for each generator that has none its state after the last draw."""
+        """Each generator's state after its last draw, and the other default updates.
+
+        A generator's own default update comes second: after a `scan` it points inside the loop.
+        """
         updates: dict[Variable, Variable] = {}
         pending = list(outputs)
         while pending:
-            found = {
-                leaf: leaf.default_update
-                for leaf in leaves(pending)
-                if leaf not in updates and getattr(leaf, "default_update", None) is not None
-            }
-            updates.update(found)
-            pending = list(found.values())
-        successor: dict[Variable, Variable] = {}
-        for node in nodes(outputs):
-            before = [v for v in node.inputs if self.is_generator(v)]
-            after = [v for v in node.outputs if self.is_generator(v)]
-            if len(before) == len(after):
-                successor.update(zip(before, after))
-        for generator, state in successor.items():
-            if hasattr(generator, "container") and generator not in updates:
+            successor = dict(step for node in nodes(pending) for step in self.generator_steps(node))
+            found = {}
+            for leaf in leaves(pending):
+                state = leaf
                 while state in successor:
                     state = successor[state]
-                updates[generator] = state
+                new = getattr(leaf, "default_update", None) if state is leaf else state
+                if new is not None and hasattr(leaf, "container") and leaf not in updates:
+                    found[leaf] = new
+            updates.update(found)
+            pending = list(found.values())
         return updates
 
     def stabilize_softmax(self, outputs: Sequence[Variable]) -> list[Variable]:
@@ -189,13 +217,7 @@ class Library(ABC):
         name = self.operation(node) if node else None
         if name == "Softmax":
             return self.conform(self.log_of_softmax(node), probabilities)
-        if name in (
-            "Subtensor",
-            "AdvancedSubtensor",
-            "AdvancedSubtensor1",
-            "DimShuffle",
-            "Reshape",
-        ):
+        if name in _REARRANGEMENTS:
             logarithm = self._log_of(node.inputs[0])
             return None if logarithm is None else node.op(logarithm, *node.inputs[1:])
         return None

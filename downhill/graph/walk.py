@@ -44,12 +44,12 @@ def by_creation(variables: Iterable[Variable]) -> list[Variable]:
 def rebuild(
     outputs: Sequence[Variable],
     copies: dict[Variable, Variable],
-    rewrite: Callable[[Node], Variable | None] | None = None,
+    rewrite: Callable[[Node], Variable | list[Variable] | None] | None = None,
 ) -> list[Variable]:
     """Copy `outputs` with the substitutions in `copies`, which gains every copied variable.
 
     Calls that pass the same `copies` share their common parts. `rewrite` may return a
-    replacement for a node's last output.
+    replacement for a node's last output, or a list for all of them.
     """
     for old in nodes(outputs, copies):
         node = old
@@ -59,6 +59,8 @@ def rebuild(
             for before, after in zip(old.outputs, node.outputs):
                 copies.setdefault(before, after)
         replacement = rewrite(node) if rewrite else None
-        if replacement is not None:
+        if isinstance(replacement, list):
+            copies.update(zip(old.outputs, replacement))
+        elif replacement is not None:
             copies[old.outputs[-1]] = replacement
     return [copies.get(output, output) for output in outputs]

@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 
 from .. import graph
-from ..data.arrays import current, is_array
+from ..data.arrays import current, is_array, is_sparse
 from ..data.binding import Binding
-from ..data.deck import Deck
 from ..data.stream import Stream
 from ..data.windows import Windows
 from ..dataset import Dataset
@@ -60,13 +59,16 @@ class ArrayFeed(Feed):
         self.shuffling = dataset.shuffling
         self.taken = 0
         self._live = any(map(graph.is_shared, dataset.arrays))
-        self._sample: Deck | None = None
+        #: Whether this feed has a deck of its own, whose windows are the same in each epoch.
+        self._sample = False
         self._admit()
 
     def _admit(self) -> None:
-        self.deck = self._sample or self.dataset.deck
+        self.deck, self.length = self.dataset.deck, self.dataset.iteration_size or 0
+        if self._sample:
+            self.deck = self.deck.sample(self.length)
+            self.length = self.deck.count
         self.size = self.deck.size
-        self.length = self.deck.count if self._sample else self.dataset.iteration_size or 0
         self._batch_size = self.dataset.batch_size
         self.arrays = []
         for slot, position, axis in zip(self.binding.slots, self._positions, self.axes):
@@ -74,13 +76,10 @@ class ArrayFeed(Feed):
             array = slot.admit(current(self.dataset.arrays[position]), label)
             for size in (self.size, self.deck.length % self.size or self.size):
                 slot.check_shape((*array.shape[:axis], size, *array.shape[axis + 1 :]), label)
-            self.arrays.append(array)
-        if self.deck.length == self.size and self.length == 1 and self.shuffling != "rows":
-            self.constant = (
-                None if self._live else Windows(self.arrays, self.axes, _ONCE, self.size)
-            )
-        else:
-            self.constant = None
+            self.arrays.append(array.tocsr() if is_sparse(array) and not axis else array)
+        one_batch = self.deck.length == self.size and self.length == 1
+        steady = one_batch and self.shuffling != "rows" and not self._live
+        self.constant = Windows(self.arrays, self.axes, _ONCE, self.size) if steady else None
 
     @property
     def epoch_done(self) -> bool:
@@ -95,11 +94,11 @@ class ArrayFeed(Feed):
         deck = self.deck
         if deck.spent and self._sample:
             deck.position = 0
-        elif deck.spent:
-            deck.deal(
-                self.shuffling if deck.count > 1 or self.shuffling == "rows" else False,
-                self.dataset.rng,
-            )
+        elif self.shuffling == "rows":
+            if deck.spent:
+                deck.deal("rows", self.dataset.rng)
+        elif deck.spent or deck.order is not None:  # rows dealt for another loss won't do
+            deck.deal(deck.count > 1 and self.shuffling, self.dataset.rng)
         starts, size = deck.take(min(limit, self.length - self.taken))
         self.taken += len(starts)
         return Windows(self.arrays, self.axes, starts, size, deck.order)
@@ -109,12 +108,7 @@ class ArrayFeed(Feed):
         if not (whole or also_trained):
             return self
         twin = copy.copy(self)
-        twin.taken = 0
-        twin._sample = deck = Deck(self.deck.length, self.size)
-        if self.length < deck.count:  # the same evenly spread windows each time
-            chosen = np.linspace(0, deck.length // deck.size - 1, self.length).round().astype(int)
-            deck.length -= deck.length % deck.size
-            deck.arrange(deck.starts[chosen], None)
+        twin.taken, twin._sample = 0, True
         twin._admit()
         return twin
 
@@ -184,7 +178,7 @@ def feed_for(data: Any, binding: Binding, name: str, one_pass: bool = False) -> 
 
     With `one_pass`, an epoch is all of a one-shot generator.
     """
-    if not binding.slots and _has_no_arrays(data):
+    if not binding.slots and has_no_arrays(data):
         return NoData(name)
     if data is None:
         inputs = ", ".join(str(slot.variable) for slot in binding.slots)
@@ -203,7 +197,7 @@ def feed_for(data: Any, binding: Binding, name: str, one_pass: bool = False) -> 
     return StreamFeed(stream, binding, name)
 
 
-def _has_no_arrays(data: Any) -> bool:
+def has_no_arrays(data: Any) -> bool:
     if isinstance(data, Dataset):  # the loss may read its shared arrays by itself
         return not data.stream and all(map(graph.is_shared, data.arrays))
     return data is None or (

@@ -62,12 +62,8 @@ class Paced:
         start = perf_counter()
         try:
             rows = self.program.run(windows)
-        except (ValueError, AssertionError) as error:
-            raise ValueError(f"{self._describe(windows)}: {error}") from error
-        except IndexError as error:
-            raise IndexError(
-                f"{self._describe(windows)}: a label or row index is out of range ({error})"
-            ) from error
+        except (IndexError, ValueError, AssertionError) as error:
+            raise self._explain(error, windows) from error
         if windows.axes is not None or not windows.arrays:
             fits = len(rows) * BURST_SECONDS / (perf_counter() - start + 1e-9)
             limit = self._limits.get(windows.size, 1)
@@ -88,13 +84,24 @@ class Paced:
             raise ValueError(f"{feed.name} is empty; give it at least one batch")
         return mean
 
-    def _describe(self, windows: Windows) -> str:
-        shapes = []
+    def _explain(self, error: Exception, windows: Windows) -> Exception:
+        """An engine's `error` in terms of the user's inputs."""
+        reason = str(error).partition("\n")[0]  # the libraries append pages about the graph
+        inputs = []
         for i, (variable, array) in enumerate(zip(self.step.inputs, windows.arrays)):
             shape = list(array.shape)
             if windows.axes is not None:
                 shape[windows.axes[i]] = windows.size
-            shapes.append(f"input {variable} of shape {tuple(shape)}")
-        if not shapes:
-            return "the model can't be computed"
-        return f"the model can't take {' and '.join(shapes)}; check the arrays and their order"
+            inputs.append(f"input {variable} of shape {tuple(shape)}")
+            if "int" in variable.dtype and array.size:
+                inputs[-1] += f" with values from {array.min()} to {array.max()}"
+        given = f" for {' and '.join(inputs)}" if inputs else ""
+        if isinstance(error, IndexError) or "out of bounds" in reason:
+            return IndexError(
+                f"a label or row index is out of range{given} ({reason}); indices count from 0 "
+                "and must be less than the size of what they index"
+            )
+        return ValueError(
+            f"the model can't be computed{given} ({reason}); check the shapes of the data and the "
+            "parameters, and the order of the arrays"
+        )

@@ -20,7 +20,7 @@ from ..graph import Library, Variable
 from ..updates.problem import Problem
 from .feeds import ArrayFeed
 
-_DEALS = 3
+_DEALS = 7
 _ROUNDINGS = 16  # how many units in the last place two sums of the same values may differ by
 
 
@@ -43,12 +43,10 @@ def may_deal_rows(problem: Problem, engine: Engine, feed: ArrayFeed) -> bool:
 def _experiment(problem: Problem, engine: Engine, feed: ArrayFeed) -> bool:
     library = problem.library
     quantile = library.shared(np.float64(0.5), "quantile")
-    terms = [
-        t for t in _terms(library, problem.loss) if set(graph.leaves([t])) & set(problem.inputs)
-    ]
-    steady = graph.rebuild(terms, {}, lambda node: _without_draw(library, node, quantile))
+    terms = _terms(problem)
     if not terms:
         return True
+    steady = graph.rebuild(terms, {}, lambda node: _without_draw(library, node, quantile))
     program = engine.compile(Step(library, problem.inputs, steady), "the test for shuffling")
     dtypes = [v.dtype for v in (*terms, *problem.params, *problem.inputs) if "float" in v.dtype]
     tolerance = _ROUNDINGS * max(float(np.finfo(dtype).eps) for dtype in dtypes)
@@ -64,7 +62,7 @@ def _experiment(problem: Problem, engine: Engine, feed: ArrayFeed) -> bool:
         batch = [cast(cut(array, axis, chosen)) for cast, array, axis in parts]
         return program.run(Windows(batch, None, np.zeros(1, np.int64), size))[0]
 
-    sensitive = np.zeros(len(terms), bool)
+    sensitive, active = np.zeros((2, len(terms)), bool)
     for level in (0.02, 0.98) if quantile in graph.leaves(steady) else (0.5,):
         quantile.set_value(np.asarray(level))
         values = np.array([[measure(deal[:size]), measure(deal[size:])] for deal in deals])
@@ -74,17 +72,30 @@ def _experiment(problem: Problem, engine: Engine, feed: ArrayFeed) -> bool:
         if (np.ptp(values.sum(axis=1), axis=0) > margin).any():
             return False
         sensitive |= np.ptp(values, axis=(0, 1)) > 8 * margin
-    return bool(sensitive.any())
+        active |= values.any(axis=(0, 1))
+    # A term that was always zero, such as a hinge that isn't reached yet, has shown nothing.
+    return bool(sensitive.any() and active.all())
 
 
-def _terms(library: Library, loss: Variable) -> list[Variable]:
-    """The loss's additive terms, apart, so that a faint one isn't lost in another's rounding."""
-    terms, pending = [], [loss]
+def _terms(problem: Problem) -> list[Variable]:
+    """The loss's additive terms that read data, apart and without their coefficients, so that a
+    faint one isn't lost in another's rounding."""
+    terms, pending = [], [problem.loss]
+    inputs = set(problem.inputs)
     while pending:
         term = pending.pop()
-        name = library.operation(term.owner) if term.owner else None
-        if name in ("Add", "Sub", "Neg"):
-            pending.extend(term.owner.inputs)
+        if inputs.isdisjoint(graph.leaves([term])):
+            continue
+        name = problem.library.operation(term.owner) if term.owner else None
+        parts = term.owner.inputs if term.owner else []
+        reading = [part for part in parts if not inputs.isdisjoint(graph.leaves([part]))]
+        if name == "Mul" and any(getattr(part, "data", 1) == 0 for part in parts):
+            continue  # turned off
+        scaled = (name == "Mul" and len(reading) == 1) or (
+            name == "TrueDiv" and reading == parts[:1]
+        )
+        if scaled or name in ("Add", "Sub", "Neg"):
+            pending.extend(reading)
         else:
             terms.append(term)
     return terms

@@ -4,21 +4,24 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
 
 from ..data.binding import Binding
 from ..engines import Engine, Step
+from ..engines.residence import resident
 from ..graph import Variable
 from ..updates.builder import StepBuilder, Updates
 from ..updates.problem import Problem
-from .feeds import ArrayFeed, Feed
+from .feeds import ArrayFeed, Feed, StreamFeed
 from .pacing import Paced
 from .result import Monitors
 from .shuffling import may_deal_rows
 from .stopping import Snapshot
+
+_NOTHING = nullcontext()
 
 
 class Trainer:
@@ -61,10 +64,7 @@ class Trainer:
             nan = library.constant(np.nan, "float32")
             monitors["loss"] = library.tensor.switch(builder.finite, monitors["loss"], nan)
             own.update(builder.only_if(builder.finite, {v: own[v] for v in problem.state}))
-        updates = {
-            v: library.conform(x, v) if library.is_dense(v) else x for v, x in updates.items()
-        }
-        updates.update(own)
+        updates = {**updates, **own}
         outputs = [*monitors.values(), learning_rate]
         updates = {**library.implicit_updates([*outputs, *updates.values()]), **updates}
         self._steps["training"] = Step(
@@ -75,10 +75,16 @@ class Trainer:
     def set_state(self, values: dict[str, Any]) -> None:
         for name, value in values.items():
             variable = self.state.get(name)
-            if variable is not None and np.shape(variable.get_value(borrow=True)) == np.shape(
-                value
-            ):
+            if variable is None:
+                continue
+            if np.shape(variable.get_value(borrow=True)) == np.shape(value):
                 variable.set_value(value, borrow=True)
+
+    def on_device(self, *feeds: Feed) -> AbstractContextManager:
+        """Around a block that reads `feeds` and calls no callback: state may stay on a GPU."""
+        if self.engine.name != "jax" or any(isinstance(feed, StreamFeed) for feed in feeds):
+            return _NOTHING  # a stream is the user's code, which must see current values
+        return resident()
 
     def measure(
         self, feed: Feed, skip_nonfinite: bool = False, deadline: float | None = None
@@ -86,7 +92,8 @@ class Trainer:
         """The validation monitors over `feed`. Random draws are fresh, and then taken back."""
         generators = {v: v.get_value() for v in self.problem.generators}
         try:
-            mean = self.program("evaluation").mean(feed, skip_nonfinite, deadline)
+            with self.on_device(feed):
+                mean = self.program("evaluation").mean(feed, skip_nonfinite, deadline)
         finally:
             for variable, state in generators.items():
                 variable.set_value(state, borrow=True)

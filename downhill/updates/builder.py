@@ -6,7 +6,7 @@ gradient -> accumulate -> clip -> (rule) -> momentum -> decay -> constraints -> 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,12 +56,14 @@ class StepBuilder:
 
         #: What the rule takes from the batch. The rest of the step depends on no data.
         self.estimates: list[Variable] = []
+        self.estimate_shapes: dict[Variable, tuple[int, ...]] = {}
         #: Maps the loss's graph to its copy at the point where the gradient is taken.
         self.point: Updates = {}
         self.averages: Updates = {}
         #: Whether the batch counts, if steps that aren't finite are skipped.
         self.finite: Variable = None
-        self.finished = False
+        #: Maps a variable that the step updates to the parameter whose state it is.
+        self.owners: Updates = {}
         self._sums: Updates = {}
 
     @property
@@ -74,10 +76,10 @@ class StepBuilder:
         if key not in self.hypers or not same(self.hypers[key].asked, value):
             old = self.old_hypers.get(key)
             # An old schedule would read the old step count.
-            reusable = old and old.gain is None and same(old.asked, value)
-            self.hypers[key] = (
-                old if old and reusable else Hyper(self.library, name, value, self.dtype, self.step)
-            )
+            if old and old.gain is None and same(old.asked, value):
+                self.hypers[key] = old
+            else:
+                self.hypers[key] = Hyper(self.library, name, value, self.dtype, self.step)
         return self.hypers[key].symbol
 
     def state(self, name: str, value: Any, like: Variable = None) -> Variable:
@@ -110,13 +112,15 @@ class StepBuilder:
         """Per-parameter functions of the batch, averaged over the accumulated batches."""
         estimates = self.at_point(expressions)
         self.estimates.extend(estimates.values())
+        for param, value in estimates.items():
+            self.estimate_shapes[value] = param.get_value(borrow=True).shape
         if self.accumulate == 1:
             return estimates
         seen = self.state("accumulated_rows", np.int64(0))
-        self._sums[seen] = seen + self._batch_size()
+        self._sums[seen] = seen + self.batch_size
         for param, value in estimates.items():
             total = self.param_state(param, f"accumulated_{name}")
-            self._sums[total] = total + self.tensor.cast(self._batch_size(), param.dtype) * value
+            self._sums[total] = total + self.tensor.cast(self.batch_size, param.dtype) * value
             estimates[param] = self._sums[total] / self.tensor.cast(self._sums[seen], param.dtype)
         return estimates
 
@@ -135,24 +139,21 @@ class StepBuilder:
             return {param: param - amount}
         velocity = self.param_state(param, "velocity")
         new_velocity = self.library.conform(momentum * velocity - amount, param)
+        self.owners[velocity] = param
         return {velocity: new_velocity, param: param + new_velocity}
 
-    def finish(self, updates: Updates, owners: Updates, average: Variable) -> Updates:
-        """Apply constraints and averaging, and decide what a step leaves as it was.
-
-        `owners` maps a variable of `updates` to the parameter whose state it is.
-        """
-        self.finished = True
+    def finish(self, updates: Updates, average: Variable) -> Updates:
+        """Apply constraints and averaging, and decide what a step leaves as it was."""
         library = self.library
         generators = {v: new for v, new in updates.items() if library.is_generator(v)}
         updates = {
-            variable: library.conform(self.tensor.as_tensor_variable(new), variable)
+            variable: self.problem.fitted("get_updates", new, variable)
             for variable, new in updates.items()
             if variable not in generators and variable not in self.restrictions.frozen
         }
         for param in filter(updates.__contains__, self.params):
             updates[param] = self.restrictions.project(param, updates[param])
-        self._spare_unused_rows(updates, owners)
+        self._spare_unused_rows(updates)
         if average is not None:
             self._average(updates, average)
         if "step" in self._state:
@@ -160,7 +161,8 @@ class StepBuilder:
         if self.accumulate > 1:
             self._wait_for_all_batches(updates)
         if self.skip_nonfinite:
-            checked = [*self.at_point({0: self.problem.loss}).values(), *self.estimates]
+            loss = self.at_point({"loss": self.problem.loss})["loss"]
+            checked = [loss, *(self.estimates or updates.values())]
             self.finite = ~reduce(
                 self.tensor.or_,
                 [(self.tensor.isnan(x) | self.tensor.isinf(x)).any() for x in checked],
@@ -184,7 +186,8 @@ class StepBuilder:
         state = [variable for variable in updates if variable not in model]
         return dict(zip(unique_names(v.name or "state" for v in state), state))
 
-    def _batch_size(self) -> Variable:
+    @cached_property
+    def batch_size(self) -> Variable:
         batched = [x for x in self.problem.inputs if x.ndim]
         if not batched:
             return self.library.constant(1, "int64")
@@ -196,9 +199,8 @@ class StepBuilder:
             limit = self.tensor.cast(stages.max_elem, param.dtype)
             return self.tensor.clip(gradient, -limit, limit)
         if stages.max_norm is not None:
-            return gradient * self.tensor.cast(
-                self._shrink([gradient], stages.max_norm), param.dtype
-            )
+            factor = self._shrink([gradient], stages.max_norm)
+            return gradient * self.tensor.cast(factor, param.dtype)
         return gradient
 
     def _shrink(self, gradients: list[Variable], limit: Variable) -> Variable:
@@ -224,7 +226,7 @@ class StepBuilder:
             rows.append(first)
         return list(self.at_point(dict(enumerate(rows))).values())
 
-    def _spare_unused_rows(self, updates: Updates, owners: Updates) -> None:
+    def _spare_unused_rows(self, updates: Updates) -> None:
         for param in self.params:
             lookups = self.lookups(param)
             if not lookups:
@@ -234,13 +236,14 @@ class StepBuilder:
             for rows in lookups:
                 uses = self.tensor.inc_subtensor(uses[rows.flatten()], np.float32(1))
             self.estimates.append(uses)
+            self.estimate_shapes[uses] = shape[:1]
             if self.accumulate > 1:
                 total = self.state(
                     f"{self.problem.names[param]}_uses", np.zeros(shape[0], "float32")
                 )
                 self._sums[total] = uses = total + uses
             for variable in updates:
-                mine = variable is param or owners.get(variable) is param
+                mine = variable is param or self.owners.get(variable) is param
                 if mine and variable.get_value(borrow=True).shape == shape:
                     used = self.tensor.shape_padright(uses > 0, param.ndim - 1)
                     updates.update(self.only_if(used, {variable: updates[variable]}))
@@ -253,10 +256,10 @@ class StepBuilder:
             mean = self.param_state(param, "average", param.get_value(borrow=True))
             self.averages[param] = mean
             updates[mean] = mean + self.tensor.cast(weight, param.dtype) * (updates[param] - mean)
+            if param in self.restrictions.constraints:  # a mean of unit vectors isn't one
+                updates[mean] = self.restrictions.project(param, updates[mean])
 
     def _wait_for_all_batches(self, updates: Updates) -> None:
-        if not self.estimates:
-            raise ValueError("accumulate needs a rule that takes gradients from _differentiate()")
         count = self.state("accumulated_batches", np.int64(0))
         self._sums[count] = count + 1
         complete = self._sums[count] >= self.accumulate

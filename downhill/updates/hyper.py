@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from .. import graph
 from ..graph import Library, Variable
+
+#: Options whose stage must leave the graph when they are zero. The others compute with a zero.
+OFF_AT_ZERO = ("max_gradient_elem", "max_gradient_norm", "max_global_norm", "average")
 
 
 def is_number(value: Any) -> bool:
@@ -25,12 +28,19 @@ def same(a: Any, b: Any) -> bool:
     return a is b or (all(is_number(x) or isinstance(x, str) for x in (a, b)) and bool(a == b))
 
 
+def changed(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
+    """The options that only one of the two has, or that differ."""
+    return [k for k in {**old, **new} if not (k in old and k in new and same(old[k], new[k]))]
+
+
 def checked(name: str, value: Any) -> float:
     if not is_number(value):
         raise TypeError(f"{name} must be a number, found {value!r}")
     rate = name in ("learning_rate", "weight_decay") or name.startswith("max_g")
     if np.isnan(value) or (rate and value < 0) or (name == "learning_rate" and np.isinf(value)):
         raise ValueError(f"{name} must be a {'non-negative ' * rate}number, found {value}")
+    if name == "average" and not 0 < value < 1:
+        raise ValueError(f"average must be a decay between 0 and 1, found {value}")
     if name.endswith("halflife") and value <= 0:
         raise ValueError(f"{name} must be a positive number of steps, found {value}")
     return float(value)
@@ -77,6 +87,18 @@ class Hyper:
         if self.gain is not None:
             _set(self.gain, 0)
         self.asked = value
+
+    def is_all_of(self, expression: Variable) -> bool:
+        """Whether `expression` is made only of this option's own value and of constants."""
+        return not graph.leaves([expression], stop={self.symbol})
+
+    def option_for(self, value: Any) -> Any:
+        """The value of the option that makes the symbol `value`."""
+        if not self.name.endswith("halflife"):
+            return value
+        if not 0 <= checked("a decay", value) < 1:
+            raise ValueError(f"a decay must be at least 0 and under 1, found {value}")
+        return -1 / np.log2(max(value, 1e-300))
 
     def scale(self, factor: float) -> None:
         for variable in self.variables:

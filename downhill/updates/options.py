@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import inspect
+import math
 import sys
 import warnings
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -56,10 +57,7 @@ class RunOptions:
         every = self.validate_every
         if not (isinstance(every, Real) and every >= 1 and every % 1 == 0):
             raise ValueError(f"validate_every must be a whole number from 1 up, found {every!r}")
-        if (
-            not isinstance(self.min_improvement, Real)
-            or self.min_improvement != self.min_improvement
-        ):
+        if not isinstance(self.min_improvement, Real) or math.isnan(self.min_improvement):
             raise ValueError(f"min_improvement must be a fraction, found {self.min_improvement!r}")
         if self.progress not in ("auto", True, False):
             raise ValueError(f"progress must be 'auto', True or False, found {self.progress!r}")
@@ -74,9 +72,9 @@ class RunOptions:
 RUN_OPTIONS = frozenset(field.name for field in fields(RunOptions))
 
 
-def options_of(rule: type) -> frozenset[str]:
-    """The keywords that a rule's hooks name, those of its base classes included."""
-    hooks = [vars(c).get(hook) for c in rule.__mro__ for hook in ("_prepare", "get_updates")]
+def keywords(rule: type, *methods: str) -> frozenset[str]:
+    """The keywords that these methods name, in a rule and in its base classes."""
+    hooks = [vars(c).get(method) for c in rule.__mro__[:-1] for method in methods]
     return frozenset(
         name
         for hook in filter(callable, hooks)
@@ -111,7 +109,7 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
 
 def called_by_theanets() -> bool:
     """theanets forwards all of its own keywords, `weight_decay` too, which it has applied."""
-    return next((name for name in _callers() if name != "downhill"), "") == "theanets"
+    return "theanets" in _callers()
 
 
 def _callers() -> list[str]:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from functools import cached_property
 from typing import Any
 
 from .. import graph
 from ..graph import Variable
 from ..util import find_inputs_and_params
+from .options import warn
 
 
 def unique_names(names: Iterable[str]) -> list[str]:
@@ -46,17 +46,12 @@ class Problem:
         if valid_loss is not None:
             _check_loss("valid_loss", valid_loss)
         measured = {"loss": loss, **monitors}
-        validated = {
-            "loss": loss if valid_loss is None else valid_loss,
-            **(
-                monitors
-                if valid_monitors is None
-                else self._scalars("valid_monitors", valid_monitors)
-            ),
-        }
-        self.declared_updates = self._updates(updates)
+        if valid_monitors is not None:
+            monitors = self._scalars("valid_monitors", valid_monitors)
+        validated = {"loss": loss if valid_loss is None else valid_loss, **monitors}
+        self.declared_updates = self._updates(updates, loss)
         roots = [*measured.values(), *validated.values(), *self.declared_updates.values()]
-        graph.library_of(*roots, *self.declared_updates)
+        graph.library_of(*roots)
         updates = {**library.implicit_updates(roots), **self.declared_updates}
 
         roots = [*measured.values(), *validated.values(), *updates.values()]
@@ -73,12 +68,15 @@ class Problem:
         self.params_were_given = params is not None
         names = (p.name or f"unnamed{i}" for i, p in enumerate(self.params))
         self.names = dict(zip(self.params, unique_names(names)))
-        self.monitor_gradients = monitor_gradients
-
-    @cached_property
-    def gradient_monitors(self) -> dict[str, Variable]:
-        params = self.params if self.monitor_gradients else []
-        return {f"grad({self.names[p]})": (self.gradients[p] ** 2).sum() for p in params}
+        self.gradient_monitors = {
+            f"grad({self.names[p]})": (self.gradients[p] ** 2).sum()
+            for p in (self.params if monitor_gradients else ())
+        }
+        for name in self.gradient_monitors.keys() & {*measured, *validated}:
+            raise ValueError(f"monitors: monitor_gradients takes the name {name!r}; choose another")
+        for leaf in graph.leaves([self.loss]):
+            if library.is_generator(leaf) and graph.is_shared(leaf) and leaf not in updates:
+                warn(f"the draws from {leaf} repeat at every step; return its next state from scan")
 
     def _scalars(self, argument: str, monitors: Any) -> dict[str, Variable]:
         scalars: dict[str, Variable] = {}
@@ -93,20 +91,29 @@ class Problem:
             scalars[name] = expression.mean() if expression.ndim else expression
         return scalars
 
-    def _updates(self, updates: Any) -> dict[Variable, Variable]:
+    def _updates(self, updates: Any, loss: Variable) -> dict[Variable, Variable]:
         found = {}
         for variable, value in _pairs("updates", updates, "(shared variable, new value)"):
             if not graph.is_shared(variable):
                 raise TypeError(f"updates: {variable} can't be updated; use a shared variable")
-            if variable in found:
+            if found.setdefault(variable, value) is not value:
                 raise ValueError(f"updates: {variable} is updated twice; keep one")
-            graph.library_of(variable, *filter(graph.is_variable, [value]))
-            if self.library.is_dense(variable):
-                value = self.library.conform(
-                    self.library.tensor.as_tensor_variable(value), variable
-                )
-            found[variable] = value
-        return found
+        graph.library_of(loss, *found, *filter(graph.is_variable, found.values()))
+        return {v: self.fitted("updates", new, v) for v, new in found.items()}
+
+    def fitted(self, argument: str, value: Any, variable: Variable) -> Variable:
+        """A user's new `value` for `variable`, in that variable's type."""
+        if not self.library.is_dense(variable):
+            return value
+        if value is None:
+            raise TypeError(f"{argument}: the new value of {variable} is None; give an expression")
+        value = self.library.tensor.as_tensor_variable(value)
+        if value.ndim != variable.ndim:
+            raise ValueError(
+                f"{argument}: {variable} has {variable.ndim} axes but its new value has "
+                f"{value.ndim}; give it the same shape"
+            )
+        return self.library.conform(value, variable)
 
     def _inputs(self, given: Any, needed: list[Variable]) -> list[Variable]:
         if given is None:
@@ -137,9 +144,17 @@ class Problem:
             if param in self.updates:
                 raise ValueError(f"{param} is in both params and updates; take it out of one")
         found = self.library.gradients(self.loss, params) if params else []
-        self.gradients = {
-            p: self.library.conform(g, p) for p, g in zip(params, found) if g is not None
-        }
+        self.gradients = {}
+        for param, gradient in zip(params, found):
+            if self.library.is_undefined(gradient):
+                if given is None and not param.ndim:
+                    continue  # a setting, such as a dropout rate
+                raise ValueError(
+                    f"the loss has no gradient for {param} ({gradient.type.why_null.strip()}); "
+                    "list in params only what can be trained"
+                )
+            if gradient is not None:
+                self.gradients[param] = self.library.conform(gradient, param)
         unused = [str(param) for param in params if param not in self.gradients]
         if unused and given is not None:
             raise ValueError(f"params: the loss doesn't use {', '.join(unused)}; leave it out")

@@ -12,6 +12,8 @@ from .. import graph
 from ..graph import Variable
 from .problem import Problem
 
+Limits = tuple[Any, Any]  # each an array or None
+
 
 class Restrictions:
     """`options` holds each group's own options, and `group_of` a parameter's place in it."""
@@ -29,16 +31,16 @@ class Restrictions:
         self.frozen: set[Variable] = set()
         for group in [groups] if isinstance(groups, Mapping) else groups or ():
             self._add_group(group)
-        self.bounds = {
-            param: _limits(param, limits)
-            for key, limits in (bounds or {}).items()
-            for param in self._select("bounds", key)
-        }
-        self.constraints = {}
-        for key, function in (constraints or {}).items():
+        self.bounds: dict[Variable, Limits] = {}
+        for key, limits in _entries("bounds", bounds, "(low, high)"):
+            for param in self._select("bounds", key):
+                self.bounds[param] = _limits(param, limits, self.bounds.get(param, (None, None)))
+        self.constraints: dict[Variable, list[Callable[[Variable], Variable]]] = {}
+        for key, function in _entries("constraints", constraints, "function"):
             if not callable(function):
                 raise TypeError(f"constraints: the entry for {key} must be a function of its value")
-            self.constraints.update(dict.fromkeys(self._select("constraints", key), function))
+            for param in self._select("constraints", key):
+                self.constraints.setdefault(param, []).append(function)
 
     @property
     def trained(self) -> list[Variable]:
@@ -57,9 +59,9 @@ class Restrictions:
         return value
 
     def project(self, param: Variable, value: Variable) -> Variable:
-        """`value` after the parameter's constraint and bounds."""
-        if param in self.constraints:
-            value = self.constraints[param](value)
+        """`value` after the parameter's constraints, in the order given, and then its bounds."""
+        for constraint in self.constraints.get(param, ()):
+            value = self.problem.fitted("constraints", constraint(value), param)
         return self.problem.library.conform(self.bound(param, value), param)
 
     def satisfied(self) -> bool:
@@ -92,8 +94,10 @@ class Restrictions:
             ]
         elif graph.is_variable(key):
             found = [key] if key in names else []
-        else:
+        elif isinstance(key, Iterable):
             found = list(dict.fromkeys(p for part in key for p in self._select(argument, part)))
+        else:
+            found = []
         if not found:
             raise ValueError(
                 f"{argument}: {key!r} matches no parameter; choose from {', '.join(names.values())}"
@@ -101,10 +105,21 @@ class Restrictions:
         return found
 
 
-def _limits(param: Variable, limits: Any) -> tuple[np.ndarray | None, np.ndarray | None]:
+def _entries(argument: str, given: Any, form: str) -> Iterable[tuple[Any, Any]]:
+    if given is not None and not isinstance(given, Mapping):
+        raise TypeError(f"{argument} is a {type(given).__name__}; give {{parameter: {form}}}")
+    return (given or {}).items()
+
+
+def _limits(param: Variable, limits: Any, earlier: Limits) -> Limits:
+    """`limits` as arrays, narrowed by the `earlier` ones of the same parameter."""
     shape = param.get_value(borrow=True).shape
     try:
         low, high = (None if x is None else np.asarray(x, float) for x in limits)
+        if earlier[0] is not None:
+            low = earlier[0] if low is None else np.maximum(low, earlier[0])
+        if earlier[1] is not None:
+            high = earlier[1] if high is None else np.minimum(high, earlier[1])
         lowest = np.broadcast_to(-np.inf if low is None else low, shape)
         highest = np.broadcast_to(np.inf if high is None else high, shape)
     except (TypeError, ValueError):

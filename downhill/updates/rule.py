@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import wraps
 from numbers import Integral
 from typing import Any
 
 from ..dataset import as_rng
 from ..graph import Variable
 from .builder import Stages, StepBuilder, Updates
-from .hyper import checked, is_number, is_on, same
-from .options import RUN_OPTIONS, RunOptions, called_by_theanets, options_of, warn, warn_of_strays
+from .hyper import changed, is_number, is_on, same
+from .options import RUN_OPTIONS, RunOptions, called_by_theanets, keywords, warn, warn_of_strays
 from .problem import Problem
 from .restrictions import Restrictions
 
 Pairs = Iterable[tuple[Variable, Variable]]
 _WHOLE_STEP_OPTIONS = {"max_global_norm", "accumulate", "average", "on_nonfinite", *RUN_OPTIONS}
+_CLIPPING = ("max_gradient_elem", "max_gradient_norm", "max_global_norm")
+ELEMENT_CLIPPING = ("max_gradient_elem", "max_gradient_clip", "gradient_clip")
 
 
 class Rule:
@@ -38,7 +40,7 @@ class Rule:
         self._builder = StepBuilder(problem, restrictions, {})
         self._loss, self._params, self._inputs = problem.loss, self._builder.params, problem.inputs
         self._library = problem.library
-        self._known = options_of(type(self)) | RUN_OPTIONS
+        self._known = keywords(type(self), "_prepare", "get_updates") | RUN_OPTIONS
         self._for_theanets = called_by_theanets()
         self._defaults = self._screen(defaults)
         for group in restrictions.options:
@@ -49,20 +51,22 @@ class Rule:
         self._group: int | None = None
         self._group_attributes: dict[int | None, dict[str, Any]] = {}
 
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        cls.get_updates = _completed(cls.get_updates)  # type: ignore[method-assign]
+
     def get_updates(self, **options: Any) -> Pairs:
         """One step of the rule, as ``(shared variable, new value)`` pairs for ``function()``."""
-        with self._new_graph(options):
-            updates: Updates = {}
-            owners = {}
-            for variable, value in self._get_updates_for_all(dict(self._differentiate())):
-                if variable in self._builder.stages:
-                    moved = self._builder.move(variable, value)
-                    updates.update(moved)
-                    owners.update(dict.fromkeys(moved, variable))
-                else:
-                    updates[variable] = value
-                    owners[variable] = self._current
-            return list(self._finish(updates, owners).items())
+        self._prepare_groups(options)
+        builder = self._builder
+        updates: Updates = {}
+        for variable, value in self._get_updates_for_all(dict(self._differentiate())):
+            if variable in builder.stages:
+                updates.update(builder.move(variable, value))
+            else:
+                updates[variable] = value
+                builder.owners[variable] = self._current
+        return list(updates.items())
 
     # What subclasses override.
 
@@ -86,14 +90,14 @@ class Rule:
         """Take the rule's options, and pass the rest on with ``super()._prepare(**options)``."""
         if not (isinstance(accumulate, Integral) and accumulate >= 1):
             raise ValueError(f"accumulate must be a whole number from 1 up, found {accumulate!r}")
-        if is_on(average) and not 0 < checked("average", average) < 1:
-            raise ValueError(f"average must be a decay between 0 and 1, found {average!r}")
         if on_nonfinite not in ("stop", "raise", "skip"):
             raise ValueError(
                 f"on_nonfinite must be 'stop', 'raise' or 'skip', not {on_nonfinite!r}"
             )
         if is_number(momentum) and (momentum < 0 or momentum >= 1):
             warn(f"momentum={momentum} is outside [0, 1), so the steps won't settle")
+        spellings = (max_gradient_elem, max_gradient_clip, gradient_clip)
+        largest_element = next(filter(is_on, spellings), 0)
         self._run_options = RunOptions(**{k: v for k, v in options.items() if k in RUN_OPTIONS})
         vars(self).update(
             vars(self._run_options),
@@ -102,9 +106,7 @@ class Rule:
             nesterov=nesterov,
             weight_decay=weight_decay,
             max_gradient_norm=max_gradient_norm,
-            max_gradient_elem=next(
-                filter(is_on, (max_gradient_elem, max_gradient_clip, gradient_clip)), 0
-            ),
+            **dict.fromkeys(ELEMENT_CLIPPING, largest_element),
             max_global_norm=max_global_norm,
             accumulate=accumulate,
             average=average,
@@ -187,34 +189,39 @@ class Rule:
         warn_of_strays(options, self._known, type(self).__name__)
         return options
 
-    @contextmanager
-    def _new_graph(self, options: dict[str, Any], old: Any = None, axis: int = 0) -> Iterator[None]:
-        """Start a step's graph, and run `_prepare` for all parameters and for each group."""
-        outermost = not self._building
-        if outermost:
-            self._screen(options)
-        else:  # get_updates, called for the loop
-            old, axis = self._builder.old_hypers, self._builder.batch_axis
+    def _step_updates(self, options: dict[str, Any], old: Any = None, axis: int = 0) -> Updates:
+        """A new graph of the step: the rule's `get_updates`, and then the stages that follow it.
+
+        It keeps those `old` hyperparameters whose options haven't changed.
+        """
         self._building = True
         try:
             self._builder = StepBuilder(self._problem, self._restrictions, old or {}, axis)
             self._params = self._builder.params
-            self._group_attributes = {}
-            groups: dict[int | None, Any] = dict(enumerate(self._restrictions.options))
-            prepared = {}
-            for group, own in {None: {}, **groups}.items():
-                self._group = group
-                self._prepare(**self._options({**options, **own}))
-                prepared[group] = dict(vars(self))
-            common = prepared[None]
-            differing = {k for a in prepared.values() for k in a if a[k] is not common.get(k)}
-            self._group_attributes = {
-                group: {k: a.get(k) for k in differing} for group, a in prepared.items()
-            }
-            vars(self).update(self._group_attributes[None])
-            yield
+            self._prepared_for: dict[str, Any] | None = None
+            self._prepare_groups(options)
+            return self._finish(dict(self.get_updates(**self._options(options))))
         finally:
-            self._building = not outermost
+            self._building = False
+
+    def _prepare_groups(self, options: dict[str, Any]) -> None:
+        """Run `_prepare` for all parameters and for each group, unless that is done already."""
+        options, done = self._options(options), self._prepared_for
+        if done is not None and not changed(done, options):
+            return
+        self._prepared_for = options
+        groups: dict[int | None, Any] = dict(enumerate(self._restrictions.options))
+        prepared = {}
+        for group, own in {None: {}, **groups}.items():
+            self._group = group
+            self._prepare(**{**options, **own})
+            prepared[group] = dict(vars(self))
+        common = prepared[None]
+        differing = {k for a in prepared.values() for k in a if a[k] is not common.get(k)}
+        self._group_attributes = {
+            group: {k: a.get(k) for k in differing} for group, a in prepared.items()
+        }
+        vars(self).update(self._group_attributes[None])
 
     def _set_stages(self) -> StepBuilder:
         builder = self._builder
@@ -230,16 +237,33 @@ class Rule:
             )
         return builder
 
-    def _finish(self, updates: Updates, owners: Updates) -> Updates:
+    def _finish(self, updates: Updates) -> Updates:
         builder = self._set_stages()
+        if not builder.estimates:
+            for name in filter(lambda name: is_on(getattr(self, name)), _CLIPPING):
+                warn(f"{name} has no effect unless the rule takes gradients from _differentiate()")
+            if builder.accumulate > 1:
+                raise ValueError("accumulate needs a rule that calls _differentiate()")
         for param in self._each_param():
             decay = self._decay_for(param)
             if decay is not None and param in updates:
                 updates[param] = updates[param] - decay
-        return builder.finish(updates, owners, self._optional("average"))
+        return builder.finish(updates, self._optional("average"))
 
-    def _step_updates(self, options: dict[str, Any], old: Any = None, axis: int = 0) -> Updates:
-        """`get_updates` with every stage applied, even if a subclass wrote it from scratch."""
-        with self._new_graph({k: options[k] for k in options if k in self._known}, old, axis):
-            updates = dict(self.get_updates(**options))
-            return updates if self._builder.finished else self._finish(updates, {})
+
+def _completed(get_updates: Callable[..., Pairs]) -> Callable[..., Pairs]:
+    """Make the outermost call of `get_updates` a whole step, however a subclass wrote it.
+
+    Decay, constraints and averaging then come after whatever the subclass does to the updates.
+    """
+    if hasattr(get_updates, "completed"):
+        return get_updates
+
+    @wraps(get_updates)
+    def completed(self: Rule, **options: Any) -> Pairs:
+        if self._building:
+            return get_updates(self, **options)
+        return list(self._step_updates(self._screen(options)).items())
+
+    vars(completed)["completed"] = True
+    return completed
