@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from array import array
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -31,13 +32,25 @@ class History:
             if len(self.values) > MOST_ROWS * len(row):
                 self._thin()
 
-    def add_many(self, rows: np.ndarray) -> None:
-        """Add the rows of consecutive epochs."""
-        self.values.frombytes(rows[int(-rows[0, 0] % self.stride) :: self.stride].tobytes())
+    def add_steps(
+        self, epoch: int, batches: int, accumulate: int, seconds: float, outputs: np.ndarray
+    ) -> None:
+        """Add the one-step epochs after `epoch`, from each step's monitors and learning rate."""
+        first = -(epoch + 1) % self.stride
+        kept = outputs[first :: self.stride]
+        if not len(kept):
+            return
+        done = np.arange(first + 1, len(outputs) + 1, self.stride)
+        rows = np.full((len(kept), len(self.columns)), np.nan)
+        rows[:, 0], rows[:, 1] = epoch + done, (batches + done) // accumulate
+        rows[:, 2], rows[:, 3] = seconds, kept[:, -1]
+        rows[:, 4 : 3 + kept.shape[1]] = kept[:, :-1]
+        self.values.frombytes(rows.tobytes())
+        self.last = rows[-1].tolist()
         self._thin()
 
     def table(self) -> np.ndarray:
-        rows = np.array(self.values).reshape(-1, len(self.columns))
+        rows = self._rows()
         if self.last and self.last[0] % self.stride:
             rows = np.vstack([rows, self.last])
         return rows
@@ -45,8 +58,21 @@ class History:
     def record(self, row: Sequence[float]) -> dict[str, float]:
         return {**dict(zip(self.columns, row)), "epoch": int(row[0]), "step": int(row[1])}
 
+    def state_dict(self) -> dict[str, Any]:
+        return {"columns": self.columns, "stride": self.stride, "rows": self.table()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.stride, rows = state["stride"], state["rows"]
+        self.last = rows[-1].tolist() if len(rows) else []
+        self._keep(rows)
+
+    def _rows(self) -> np.ndarray:
+        return np.array(self.values).reshape(-1, len(self.columns))
+
+    def _keep(self, rows: np.ndarray) -> None:
+        self.values = array("d", rows[rows[:, 0] % self.stride == 0].astype(float).tobytes())
+
     def _thin(self) -> None:
         while len(self.values) > MOST_ROWS * len(self.columns):
             self.stride *= 2
-            rows = np.array(self.values).reshape(-1, len(self.columns))
-            self.values = array("d", rows[rows[:, 0] % self.stride == 0].tobytes())
+            self._keep(self._rows())

@@ -34,6 +34,12 @@ class Silent:
 
     def close(self) -> None: ...
 
+    def conclude(self) -> None:
+        run = self.run
+        if run.stop_reason and run.best_valid:
+            best = f"the best loss was {run.best_loss:.6g}, after epoch {run.best_epoch}"
+            self.say(f"stopped after {run.epoch} epochs ({run.stop_reason}); {best}")
+
     def figures(self) -> str:
         run = self.run
         figures = {
@@ -59,6 +65,7 @@ class Lines(Silent):
 
     def close(self) -> None:
         self.show()
+        self.conclude()
 
 
 class Bar(Silent):
@@ -87,6 +94,7 @@ class Bar(Silent):
     def close(self) -> None:
         self.show()
         self.bar.close()
+        self.conclude()
 
 
 def display_for(run: Run, progress: bool | str) -> Silent:

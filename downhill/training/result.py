@@ -36,3 +36,9 @@ class Result(tuple):
     def history(self) -> list[dict[str, float]]:
         """A dict for each epoch. Validation monitors are NaN where there was no validation."""
         return [self._history.record(row) for row in self._history.table().tolist()]
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the losses against the epoch, with the best point marked. Returns the axes."""
+        from .plot import plot
+
+        return plot(self, ax)

@@ -3,27 +3,32 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from contextlib import ExitStack
 from math import ceil, inf, isfinite, nan
 from time import perf_counter
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..data.arrays import all_finite
 from ..data.windows import Windows
 from ..updates.options import warn
-from .feeds import ArrayFeed, Feed
+from .diagnosis import are_finite, bad_data, bad_rate
+from .feeds import Feed
 from .history import History
 from .pacing import Mean
+from .parallel import team_of
 from .progress import Silent, display_for
 from .result import Monitors, Result
+from .saving import checkpoint_for, take_up_loaded
+from .signals import Signals
 from .stopping import Patience
 
 if TYPE_CHECKING:
     from ..base import Optimizer
 
 _GRACE_SECONDS = 0.4  # for the last validation, after Ctrl-C
+_LEFT = "left"  # what a rank tells the others when its user breaks out of the loop
 
 
 class Run:
@@ -45,6 +50,7 @@ class Run:
     def __init__(self, optimizer: Optimizer, train: Feed, valid: Feed) -> None:
         self.optimizer = optimizer
         self.trainer = trainer = optimizer._trainer
+        self.team = team_of(trainer)
         self.options = optimizer._run_options
         self.train_feed, self.valid_feed = train, valid
         self.epoch = 0
@@ -59,10 +65,13 @@ class Run:
         self.patience = Patience()
         self.history = History(trainer.train_names, trainer.valid_names)
         self.stop_reason: str | None = None
-        self._started = perf_counter()
+        self._feed = self.team.joined(train, trainer)
+        self._signals = Signals(self.team.size == 1)
+        self._checkpoint = checkpoint_for(self)
         self._display = Silent(self)
         self._mean: Mean | None = None  # of the epoch under way
-        self._unrecorded = False
+        self._taken = 0  # its batches so far
+        self._unrecorded = False  # whether an epoch is trained but not yet concluded
 
     @property
     def step(self) -> int:
@@ -70,51 +79,75 @@ class Run:
 
     @property
     def seconds(self) -> float:
-        return perf_counter() - self._started
+        return self.team.seconds()
 
     def stop(self) -> None:
         """End the run after this epoch."""
         self.stop_reason = self.stop_reason or "callback"
 
     def epochs(self, watched: bool) -> Iterator[tuple[Monitors, Monitors]]:
-        """Train, yielding after each epoch if `watched`, and otherwise whenever convenient."""
-        self._started = perf_counter()
-        self._display = display_for(self, self.options.progress)
-        try:
+        """Train, yielding after each epoch if `watched`."""
+        signals, team = self._signals, self.team
+        with ExitStack() as held, ExitStack() as opened:
+            opened.callback(self._close)
             try:
+                held.enter_context(team.running(self))
+                if team.size > 1:
+                    held.enter_context(signals)
+                if not (watched or self.options.callbacks):
+                    held.enter_context(self.trainer.on_device(self.train_feed, self.valid_feed))
                 self._begin()
-                while not self._stopping():
-                    self._train(watched or bool(self.options.callbacks))
-                    if self._unrecorded:
+                if self._checkpoint and team.size == 1:  # not before: compiling can take long
+                    held.enter_context(signals)
+                while self._train_next(watched):
+                    if watched:
+                        signals.eager = True
                         yield self.train, self.valid
-                        self._conclude_epoch()
+                        signals.eager = False
+                    if team.agree(None) == _LEFT:
+                        self._leave()
+                        return
+                    self._conclude_epoch()
             except KeyboardInterrupt:
-                self.stop_reason = "interrupted"
+                if team.size > 1 and (signals.forced or not signals.acted):
+                    raise  # the other ranks know nothing of it
+                self._interrupt()
             except GeneratorExit:
-                self._record()
+                signals.eager = False
+                team.agree(_LEFT)
+                self._leave()
                 raise
             self._end()
-        finally:
-            self._display.close()
 
     def result(self) -> Result:
+        program = self.trainer._programs.get("training")  # Ctrl-C may have come before it
         return Result(
             (self.train, self.valid),
             stop_reason=self.stop_reason,
-            engine=self.trainer.program("training").program.engine,
+            engine=program and program.program.engine,
             best_epoch=self.best_epoch,
             best_loss=self.best_loss,
             _history=self.history,
         )
 
+    # Beginning and ending.
+
     def _begin(self) -> None:
         trainer = self.trainer
+        resumed = bool(self._checkpoint and self._checkpoint.resume())
+        self._display = display_for(self, self.team.rank == 0 and self.options.progress)
         names, params = trainer.problem.names, trainer.builder.params
         listed = [f"{names[p]} {p.get_value(borrow=True).shape}" for p in params]
         self._display.say(f"{type(self.optimizer).__name__} trains {', '.join(listed)}")
+        if not resumed:
+            take_up_loaded(self.optimizer)
+            self.team.start_alike(trainer)
+            trainer.pick_up_averages()
         trainer.program("training")
-        trainer.pick_up_averages()
         trainer.settle_shuffling(self.train_feed)
+        if resumed:
+            self._display.say(f"resumes from {self.options.checkpoint} after epoch {self.epoch}")
+            return
         self._validate()
         if not isfinite(self.valid["loss"]):
             cause = self._bad_data(self.valid_feed) or "check the data and the initial parameters"
@@ -122,13 +155,79 @@ class Run:
         self._judge()
         if not trainer.builder.restrictions.satisfied():
             self.best_loss = self.patience.mark = inf  # only a point within bounds can be best
+        if self._checkpoint:
+            self._checkpoint.save_first()
+
+    def _interrupt(self) -> None:
+        self._signals.eager = False
+        self.stop_reason = self.stop_reason if self.stop_reason == "diverged" else "interrupted"
+        self._save_last()
+        if self._unrecorded:
+            self._add_to_history()
+        elif self._mean and not self.train:
+            self.train = OrderedDict(zip(self.trainer.train_names, self._mean.values))
+
+    def _leave(self) -> None:
+        """End without a validation, and keep the current parameters."""
+        if self.optimizer._run is self:  # or this is a forgotten iterator, being collected
+            self._save_last()
+            self._record()
+
+    def _end(self) -> None:
+        if not self.best_valid:  # interrupted before anything was trained
+            return
+        self._save_last()
+        self._leave_best()
+        if self.stop_reason == "diverged":
+            self.optimizer.reset()
+        if self._checkpoint:
+            self._checkpoint.add_outcome()
+        if self.stop_reason == "diverged":
+            if self.optimizer.on_nonfinite == "raise":
+                raise FloatingPointError(self._failure)
+            warn(f"{self._failure}. Stopped with the best finite parameters.", RuntimeWarning)
+
+    def _leave_best(self) -> None:
+        trainer = self.trainer
+        # Validation can miss a broken parameter, such as a row that it never looks up.
+        failed = self.stop_reason == "diverged" and not are_finite(trainer.builder.params)
+        if not (self.validated or failed):
+            interrupted = self.stop_reason == "interrupted"
+            try:
+                self._validate(perf_counter() + _GRACE_SECONDS if interrupted else None)
+            except (TimeoutError, KeyboardInterrupt):  # no time to compare, so keep the work
+                if self.stop_reason != "diverged":
+                    trainer.leave_averages()
+                    return
+                failed = True
+        if self.valid is not self.best_valid and not failed:
+            self._judge()
+        trainer.leave_averages()
+        failed = failed or not isfinite(self.valid["loss"])
+        if failed or (self.options.restore_best and self.valid is not self.best_valid):
+            assert trainer.best is not None
+            trainer.best.restore()
+            self.valid = self.best_valid
+
+    def _save_last(self) -> None:
+        """Save before doing anything that a longer run wouldn't do at this point."""
+        if self._checkpoint:
+            self._checkpoint.save_last()
+
+    def _close(self) -> None:
+        with ExitStack() as stack:  # all are closed even if one raises
+            for part in (self._display, *self.options.callbacks):
+                if hasattr(part, "close"):
+                    stack.callback(part.close)
+
+    # Limits.
 
     def _stopping(self) -> bool:
         options = self.options
         if self.stop_reason is None:
             if options.max_updates is not None and self.epoch >= options.max_updates:
                 self.stop_reason = "max_updates"
-            elif self.train_feed.ended:
+            elif self._feed.ended:
                 self.stop_reason = "max_steps"
             elif options.patience is not None and self.patience.failures > options.patience:
                 self.stop_reason = "patience"
@@ -140,26 +239,47 @@ class Run:
         options = self.options
         if options.max_steps is not None and self.step >= options.max_steps:
             return "max_steps"
-        if options.max_seconds is not None and self.batches and self.seconds >= options.max_seconds:
+        begun = self.batches or self.epoch
+        if options.max_seconds is not None and begun and self.seconds >= options.max_seconds:
             return "max_seconds"
         return None
 
     def _allowance(self) -> int:
         """How many batches the next burst may take."""
-        limit = self.trainer.program("training").limit(self.train_feed.size)
+        limit = self.trainer.program("training").limit(self._feed.size)
         if self.options.max_steps is None:
             return limit
         left = self.options.max_steps * self.trainer.builder.accumulate - self.batches
-        return ceil(min(limit, left))
+        return max(1, ceil(min(limit, left)))
+
+    def _rest(self) -> None:
+        """Between two bursts, where the run can be saved or stopped."""
+        self._signals.check()
+        if self._checkpoint:
+            self._checkpoint.save_if_due()
+
+    # Training.
+
+    def _train_next(self, watched: bool) -> bool:
+        """Train until there is an epoch to conclude. False means that the run is over."""
+        if self._unrecorded:  # it was saved in this state
+            self._conclude_epoch()
+        while not self._unrecorded:
+            if self._stopping() and not self._mean:
+                return False
+            self._rest()
+            self._train(watched or bool(self.options.callbacks))
+        return True
 
     def _train(self, one_epoch: bool) -> None:
         self.optimizer._apply_assignments()
         self.validated = False
         try:
-            if self.train_feed.constant and self.trainer.program("training").step.guarded:
-                self._train_on_one_batch(self.train_feed.constant, one_epoch)
-            else:
-                self._train_epoch()
+            with self.trainer.on_device(self.train_feed):
+                if self._feed.constant and self.trainer.program("training").step.guarded:
+                    self._train_on_one_batch(self._feed.constant, one_epoch)
+                else:
+                    self._train_epoch()
         except (IndexError, TypeError, ValueError):
             if not self.epoch and self.trainer.best:  # bad data: leave things as they were
                 self.trainer.best.restore()
@@ -167,24 +287,31 @@ class Run:
             raise
 
     def _train_epoch(self) -> None:
-        feed, program = self.train_feed, self.trainer.program("training")
+        feed, program = self._feed, self.trainer.program("training")
         guarded = program.step.guarded
-        mean = self._mean = self._mean or Mean(len(program.step.outputs), not guarded)
-        row = None
-        while windows := feed.take(self._allowance()):
+        if self._mean is None:
+            self._mean, self._taken = Mean(len(program.step.outputs), not guarded), 0
+        mean = self._mean
+        while not (self._taken and self._limit_reached()):
+            windows = feed.take(self._allowance())
+            if windows is None:
+                break
             rows = program.run(windows)
             row = rows[-1].tolist()
+            self.learning_rate = row[-1]
             if guarded and not isfinite(row[0]):
                 self.batches += len(rows) - 1
+                self._mean = None
                 self._diverge(windows._replace(starts=windows.starts[len(rows) - 1 :][:1]))
                 return
             self.batches += mean.add(rows, windows.size)
-            self.learning_rate = row[-1]
+            self._taken += len(rows)
             self._display.update()
-            if self._limit_reached():
-                break
+            self._rest()
+        else:
+            self._save_last()
         self._mean = None
-        if row is not None:
+        if self._taken:
             self._count_epochs(1, mean.values)
         elif not (feed.ended and self.epoch):
             raise ValueError(f"{feed.name} is empty; give it at least one batch")
@@ -201,56 +328,59 @@ class Run:
             batch = batch._replace(starts=np.zeros(ceil(count), np.int64))
         rows = self.trainer.program("training").run(batch)
         last = rows[-1].tolist()
+        self.learning_rate = last[-1]
         if len(rows) > 1:
             self._record_many(rows[:-1])
-        if not isfinite(last[0]):
+        if isfinite(last[0]):
+            self.batches += 1
+            self._count_epochs(1, last)
+        else:
             self._diverge(batch)
-            return
-        self.batches += 1
-        self.learning_rate = last[-1]
-        self._count_epochs(1, last)
+
+    def _record_many(self, rows: np.ndarray) -> None:
+        """Count one-step epochs that need no validation and no callback, from their outputs."""
+        accumulate = self.trainer.builder.accumulate
+        self.history.add_steps(self.epoch, self.batches, accumulate, self.seconds, rows)
+        self.batches += len(rows)
+        self._count_epochs(len(rows), rows[-1].tolist())
+        self._unrecorded = False
 
     def _count_epochs(self, count: int, monitors: list[float]) -> None:
         self.epoch += count
         self.train = OrderedDict(zip(self.trainer.train_names, monitors))
         self._unrecorded = True
 
-    def _record_many(self, rows: np.ndarray) -> None:
-        count, width = rows.shape
-        table = np.full((count, len(self.history.columns)), nan)
-        done = np.arange(1, count + 1)
-        table[:, 0] = self.epoch + done
-        table[:, 1] = (self.batches + done) // self.trainer.builder.accumulate
-        table[:, 2] = self.seconds
-        table[:, 3] = rows[:, -1]
-        table[:, 4 : 3 + width] = rows[:, :-1]
-        self.history.add_many(table)
-        self.batches += count
-        self._count_epochs(count, rows[-1].tolist())
-        self._unrecorded = False
+    # After an epoch.
 
     def _conclude_epoch(self) -> None:
         if self.epoch % self.options.validate_every == 0:
             self._validate()
             self._judge()
         elif self._stopping():
+            self._save_last()
             self._validate()
         self._record()
+        self.stop_reason = self.team.agree(self.stop_reason)
 
     def _record(self) -> None:
+        self._add_to_history()
+        for callback in self.options.callbacks:
+            answer = callback(self)
+            if answer is True or answer is np.True_:
+                self.stop()
+        self._display.update()
+
+    def _add_to_history(self) -> None:
         self._unrecorded = False
         valid = self.valid.values() if self.validated else [nan] * len(self.valid)
         rate = nan if self.learning_rate is None else self.learning_rate
         self.history.add([self.epoch, self.step, self.seconds, rate, *self.train.values(), *valid])
-        for callback in self.options.callbacks:
-            if callback(self) is True:
-                self.stop()
-        self._display.update()
 
     def _validate(self, deadline: float | None = None) -> None:
         trainer = self.trainer
+        feed = self._checkpoint.valid_feed if self._checkpoint else self.valid_feed
         with trainer.averages_in_place():
-            self.valid = trainer.measure(self.valid_feed, trainer.builder.skip_nonfinite, deadline)
+            self.valid = trainer.measure(feed, trainer.builder.skip_nonfinite, deadline)
         self.validated = True
 
     def _judge(self) -> None:
@@ -261,7 +391,7 @@ class Run:
                 self._diverge(None)
             return
         self.patience.observe(loss if isfinite(loss) else inf, self.options.min_improvement)
-        if loss < self.best_loss:
+        if -inf < loss < self.best_loss:
             with self.trainer.averages_in_place():
                 self.trainer.keep_as_best()
             self.best_loss, self.best_epoch, self.best_valid = loss, self.epoch, self.valid
@@ -272,51 +402,16 @@ class Run:
         if batch is None:
             where, cause = f"on validation after step {self.step}", None
         else:
-            arrays = next(batch.batches(self.trainer.binding.casts))
-            where, cause = (
-                f"at step {self.step + 1}",
-                self._bad_arrays(arrays, self.train_feed.name),
-            )
+            where, cause = f"at step {self.step + 1}", self._bad_data(self.train_feed, batch)
             if not cause and not self.batches:
+                assert self.trainer.best is not None
+                self.trainer.best.restore()
+                self.optimizer.reset()
                 raise FloatingPointError(
                     "the training loss isn't finite at the start: check the initial parameters"
                 )
-        cause = cause or f"the learning_rate ({self.learning_rate:.3g}) is probably too high"
+        cause = cause or bad_rate(self.learning_rate)
         self._failure = f"the loss stopped being finite {where}: {cause}"
 
-    def _bad_data(self, feed: Feed) -> str | None:
-        if isinstance(feed, ArrayFeed):
-            return self._bad_arrays(feed.arrays, feed.name)
-        return None
-
-    def _bad_arrays(self, arrays: Sequence, name: str) -> str | None:
-        for variable, array in zip(self.trainer.problem.inputs, arrays):
-            if not all_finite(array):
-                return f"the data for input {variable} in {name} holds NaN or inf; clean it"
-        return None
-
-    def _end(self) -> None:
-        trainer = self.trainer
-        if not self.best_valid:  # interrupted before anything was trained
-            return
-        if not self.validated:
-            interrupted = self.stop_reason == "interrupted"
-            try:
-                self._validate(perf_counter() + _GRACE_SECONDS if interrupted else None)
-            except TimeoutError:  # no time to compare, so keep the work
-                trainer.leave_averages()
-                return
-        if self.valid is not self.best_valid:
-            self._judge()
-        trainer.leave_averages()
-        failed = not isfinite(self.valid["loss"])
-        if self.valid is not self.best_valid and (self.options.restore_best or failed):
-            assert trainer.best is not None
-            trainer.best.restore()
-            self.valid = self.best_valid
-        if self.stop_reason == "diverged":
-            self.optimizer.reset()
-            if self.optimizer.on_nonfinite == "raise":
-                raise FloatingPointError(self._failure)
-            warn(f"{self._failure}. Stopped with the best finite parameters.", RuntimeWarning)
-        self._display.say(f"stopped after {self.epoch} epochs: {self.stop_reason}")
+    def _bad_data(self, feed: Feed, batch: Windows | None = None) -> str | None:
+        return self.team.agree(bad_data(self.trainer.binding, feed, batch))
