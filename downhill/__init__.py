@@ -1,16 +1,19 @@
 """Minimize losses written in Theano or PyTensor."""
 
-from . import util
+from . import callbacks, constraints, schedules, util
 from .adaptive import *  # noqa: F403
 from .adaptive import __all__ as _adaptive
 from .base import Optimizer, build
 from .dataset import Dataset
 from .first_order import NAG, SGD, Momentum, WeightDecay
+from .functional import rule
+from .lbfgs import LBFGS
 from .shortcuts import minimize
 from .training.result import Result
 
 __version__ = "1.0.0"
 __all__ = [
+    "LBFGS",
     "NAG",
     "SGD",
     "Dataset",
@@ -19,7 +22,11 @@ __all__ = [
     "Result",
     "WeightDecay",
     "build",
+    "callbacks",
+    "constraints",
     "minimize",
+    "rule",
+    "schedules",
     "util",
     *_adaptive,
 ]

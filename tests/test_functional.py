@@ -1,0 +1,65 @@
+import pickle
+
+import numpy as np
+import pytest
+from support import PLAIN, T, bowl, function, lib, regression, shared, stream
+
+import downhill
+
+
+@pytest.mark.parametrize("given", ["loss", "gradients"])
+@pytest.mark.parametrize(
+    ("algo", "options"),
+    [
+        ("adam", {"weight_decay": 0.1, "max_global_norm": 1}),
+        ("nag", {"momentum": 0.9, "learning_rate": downhill.schedules.linear(0.1, 0, 8)}),
+        ("momentum", {"accumulate": 2, "bounds": {"w": (-0.5, 0.5)}}),
+        ("esgd", {"rng": 0}),
+    ],
+)
+def test_a_rule_steps_as_minimize_does(algo, options, given):
+    options = {"learning_rate": 0.1, **options}
+    w, loss, data = regression(20)
+    downhill.minimize(
+        loss,
+        data,
+        algo=algo,
+        max_updates=6,
+        restore_best=False,
+        progress=False,
+        mode=PLAIN,
+        shuffle=False,
+        **options,
+    )
+    expected = w.get_value()
+    w.set_value(np.zeros(3))
+    rule = pickle.loads(pickle.dumps(downhill.rule(algo, **options)))
+    updates = rule(loss if given == "loss" else lib.grad(loss, [w]), [w])
+    step = function(downhill.util.find_inputs_and_params(loss)[0], [], updates)
+    for _ in range(6):
+        step(*data)
+    np.testing.assert_allclose(w.get_value(), expected, rtol=1e-10)
+
+
+def test_a_gradient_need_not_come_from_a_loss():
+    w, _ = bowl([1, 2])
+    function([], [], downhill.rule("sgd", learning_rate=0.5)([T.constant([2.0, -2.0])], [w]))()
+    assert w.get_value().tolist() == [0, 3]
+
+
+def test_draws_in_a_gradient_are_fresh_at_each_step():
+    w = shared([0.0])
+    step = function([], w, downhill.rule("sgd")([stream().normal(size=(1,))], [w]))
+    assert len(set(np.diff([step()[0] for _ in range(5)]).round(12))) == 4
+
+
+def test_bad_arguments_are_named():
+    w, loss = bowl()
+    with pytest.raises(ValueError, match="unknown algo"):
+        downhill.rule("adamm")
+    with pytest.raises(TypeError, match="line search"):
+        downhill.rule("lbfgs")(loss, [w])
+    with pytest.raises(ValueError, match="2 gradients for 1 params"):
+        downhill.rule("adam")([w, w], [w])
+    with pytest.raises(ValueError, match="gradient for w has 0 axes"):
+        downhill.rule("adam")([loss], [w])
