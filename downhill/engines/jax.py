@@ -1,0 +1,208 @@
+"""PyTensor graphs on JAX, and so on GPUs. Many steps run in one compiled loop."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from .. import graph
+from ..data.arrays import cut, is_memory_mapped, is_sparse
+from ..data.binding import Binding
+from ..data.windows import Windows
+from ..extras import require
+from .program import Program, Step, Unsupported
+from .residence import Residence, resident
+
+require("jax", "engine='jax'", "jax")
+
+import jax  # noqa: E402
+import jax.numpy as jnp  # noqa: E402
+from jax import lax  # noqa: E402
+from jax.experimental import checkify  # noqa: E402
+
+_MOST_STEPS = 1024  # in one call. Buffers always have this length, so it is compiled once.
+_PIECE_BYTES = 1 << 24  # of data sent at a time, when it isn't all kept on the device
+_HOST_BYTES = 1 << 30  # of data that may be copied, when the device is the host itself
+_BAD_INDEX = -1  # as a fault's code; 0 is none, and assertions count from 1
+
+
+class JaxProgram(Program):
+    engine = "jax"
+
+    def __init__(self, step: Step) -> None:
+        library = step.library
+        if library.name != "pytensor":
+            raise Unsupported("engine='jax' runs only PyTensor graphs; use engine='auto'")
+        from ..graph.to_jax import JaxGraph
+
+        self._step = step
+        self._slots = Binding(library, step.inputs).slots
+        self._state = [v for v in step.updates if not library.is_generator(v)]
+        roots = [*step.outputs, *(step.updates[v] for v in self._state)]
+        read = [v for v in graph.leaves(roots) if graph.is_shared(v) and v not in self._state]
+        self._generators = [v for v in read if library.is_generator(v)]
+        self._fixed = [v for v in read if not library.is_generator(v)]
+        for variable in (*step.inputs, *self._state, *self._fixed):
+            if not library.is_dense(variable):
+                raise Unsupported(
+                    f"the jax engine can't run {variable}, which isn't a dense array; "
+                    "use engine='auto'"
+                )
+        self._graph = JaxGraph([*self._state, *self._fixed, *self._generators, *step.inputs], roots)
+        self._messages: list[str] = []
+        self._compiled = jax.jit(self._loop, static_argnums=(0, 1))
+
+    def run(self, windows: Windows) -> np.ndarray:
+        # By default JAX narrows float64, and on a GPU multiplies float32 with 10 bits.
+        precision = jax.config.jax_default_matmul_precision or "highest"
+        rows = []
+        with jax.enable_x64(True), jax.default_matmul_precision(precision), resident() as residence:
+            for piece in self._pieces(windows, residence):
+                rows.append(self._run_piece(piece, residence))
+                if self._step.guarded and not np.isfinite(rows[-1][-1, 0]):
+                    break
+        return np.concatenate(rows)
+
+    def _pieces(self, windows: Windows, residence: Residence) -> Iterator[Windows]:
+        """`windows` in parts short enough for one call, with arrays of the inputs' own types."""
+        arrays, axes, starts, size, order = windows
+        if axes is not None:
+            parts = list(zip(self._slots, arrays, axes))
+            nbytes = sum(np.prod(array.shape) * slot.dtype.itemsize for slot, array, _ in parts)
+            if nbytes > _room() or any(is_sparse(a) or is_memory_mapped(a) for a in arrays):
+                yield from self._gathered(windows, nbytes // arrays[0].shape[axes[0]])
+                return
+            arrays = [
+                residence.data(array, (id(array), slot.dtype), partial(_send, slot, array))
+                for slot, array, _ in parts
+            ]
+            if order is not None:
+                order = residence.data(order, "order", partial(jax.device_put, order))
+        for i in range(0, len(starts), _MOST_STEPS):
+            yield Windows(arrays, axes, starts[i : i + _MOST_STEPS], size, order)
+
+    def _gathered(self, windows: Windows, row_bytes: int) -> Iterator[Windows]:
+        """Pieces that hold only their own rows, all padded to one length."""
+        arrays, axes, starts, size, order = windows
+        assert axes is not None
+        batches = arrays[0].shape[axes[0]] // size
+        count = max(1, min(_PIECE_BYTES // max(1, row_bytes * size), batches, _MOST_STEPS))
+        for i in range(0, len(starts), count):
+            chosen = starts[i : i + count]
+            rows = (np.resize(chosen, count)[:, None] + np.arange(size)).ravel()
+            rows = rows if order is None else order[rows]
+            parts = [s.cast(cut(a, axis, rows)) for s, a, axis in zip(self._slots, arrays, axes)]
+            yield Windows(parts, axes, size * np.arange(len(chosen)), size)
+
+    def _run_piece(self, piece: Windows, residence: Residence) -> np.ndarray:
+        count = len(piece.starts)
+        # One row for each step: where its batch starts, and a key for each generator.
+        plan = np.zeros((_MOST_STEPS, 1 + len(self._generators)), np.int64)
+        plan[:count, 0] = piece.starts
+        for column, variable in enumerate(self._generators, 1):
+            plan[:count, column] = self._seeds(variable, count)
+        state, fixed = (
+            [residence.value(variable, jax.device_put) for variable in variables]
+            for variables in (self._state, self._fixed)
+        )
+        axes = None if piece.axes is None else tuple(piece.axes)
+        try:
+            state, *report = self._compiled(
+                axes, piece.size, state, fixed, list(piece.arrays), piece.order, plan, count
+            )
+        except NotImplementedError as obstacle:
+            raise Unsupported(f"the jax engine can't run {obstacle}; use engine='auto'") from None
+        rows, (done, fault) = jax.device_get(report)
+        if fault == _BAD_INDEX:
+            raise IndexError("in a lookup")
+        if fault:
+            raise ValueError(self._messages[fault - 1])
+        for variable, value in zip(self._state, state):
+            residence.keep(variable, value)
+        return rows[:done]
+
+    def _seeds(self, variable: graph.Variable, count: int) -> np.ndarray:
+        """One for each step, from NumPy's generator, which so remains the whole random state."""
+        advances = variable in self._step.updates
+        generator = variable.get_value(borrow=advances)
+        return generator.integers(1 << 63, size=count if advances else None)
+
+    def _loop(
+        self,
+        axes: Sequence[int] | None,
+        size: int,
+        state: list,
+        fixed: list,
+        arrays: list,
+        order: Any,
+        plan: Any,
+        count: Any,
+    ) -> tuple[list, Any, Any]:
+        """The new state, the rows of outputs, and the steps done paired with a fault's code."""
+
+        def batch_at(start: Any) -> list:
+            if axes is None:
+                return arrays
+            if order is None:
+                return [_window(a, start, size, axis) for a, axis in zip(arrays, axes)]
+            rows = _window(order, start, size, 0)
+            return [jnp.take(a, rows, axis, mode="clip") for a, axis in zip(arrays, axes)]
+
+        def advance(carry: tuple) -> tuple:
+            state, rows, done, _, _ = carry
+            start, *seeds = _window(plan, done, 1, 0)[0]
+            keys = [lax.bitcast_convert_type(seed, jnp.uint32) for seed in seeds]
+            state, row, fault = self._one_step([*state, *fixed, *keys, *batch_at(start)])
+            going = (done + 1 < count) & (fault == 0)
+            if self._step.guarded:
+                going &= jnp.isfinite(row[0])
+            return (
+                state,
+                lax.dynamic_update_index_in_dim(rows, row, done, 0),
+                done + 1,
+                fault,
+                going,
+            )
+
+        rows, zero = jnp.zeros((_MOST_STEPS, len(self._step.outputs))), jnp.int32(0)
+        state, rows, done, fault, _ = lax.while_loop(
+            lambda carry: carry[-1], advance, (state, rows, zero, zero, jnp.bool_(True))
+        )
+        return state, rows, jnp.stack([done, fault])
+
+    def _one_step(self, values: list) -> tuple[list, Any, Any]:
+        def traced(values: list) -> tuple[list, Any]:
+            results, assertions = self._graph(values)
+            fault = jnp.int32(0)
+            for message, holds in assertions:
+                self._messages.append(message)
+                fault = jnp.where(holds, fault, len(self._messages))
+            return results, fault
+
+        # Left alone, JAX moves an index that is out of range to the nearest row.
+        errors, (results, fault) = checkify.checkify(traced, checkify.index_checks)(values)
+        for leaf in jax.tree.leaves(errors):
+            if jnp.result_type(leaf) == np.bool_:
+                fault = jnp.where(leaf, _BAD_INDEX, fault)
+        width = len(self._step.outputs)
+        for variable, old, new in zip(self._state, values, results[width:]):
+            if old.shape != new.shape:
+                raise NotImplementedError(f"an update that changes the shape of {variable}")
+        return results[width:], jnp.array(results[:width], jnp.float64), fault
+
+
+def _window(array: Any, start: Any, size: int, axis: int) -> Any:
+    return lax.dynamic_slice_in_dim(array, start, size, axis, allow_negative_indices=False)
+
+
+def _send(slot: Any, array: np.ndarray) -> Any:
+    return jax.device_put(slot.cast(array))
+
+
+def _room() -> int:
+    """How many bytes one dataset may take. The rest is for the other, and for the model."""
+    memory = jax.local_devices()[0].memory_stats()
+    return memory["bytes_limit"] // 4 if memory else _HOST_BYTES

@@ -1,0 +1,202 @@
+import numpy as np
+import pytest
+import scipy.sparse
+from support import (
+    PLAIN,
+    THEANO,
+    T,
+    bowl,
+    cross_entropy,
+    dropout,
+    function,
+    lib,
+    regression,
+    shared,
+)
+
+import downhill
+from downhill.engines import Unsupported
+
+jax = pytest.importorskip("jax")
+if THEANO:
+    pytest.skip("the jax engine runs PyTensor graphs", allow_module_level=True)
+
+from downhill.engines import jax as jax_engine  # noqa: E402
+
+JAX, LIBRARY = {"engine": "jax"}, {"mode": PLAIN}
+QUIET = {"progress": False, "restore_best": False, "rng": 0}
+
+
+def classifier(dtype="float64", wrap=lambda hidden: hidden):
+    rng = np.random.RandomState(0)
+    x, y = T.matrix("x", dtype=dtype), T.ivector("y")
+    params = [shared(rng.randn(*shape), dtype=dtype) for shape in ((4, 6), (6, 3))]
+    logits = wrap(T.tanh(x @ params[0])) @ params[1]
+    return params, cross_entropy(logits, y), [rng.randn(50, 4), rng.randint(3, size=50)]
+
+
+def embedding():
+    rng = np.random.RandomState(0)
+    rows, table = T.lvector("rows"), shared(rng.randn(30, 2), "table")
+    return [table], (table[rows] ** 2).mean(), [rng.randint(-30, 30, size=50)]
+
+
+def recurrent():
+    rng = np.random.RandomState(0)
+    words, table = T.lmatrix("words"), shared(rng.randn(9, 2), "table")
+    states = lib.scan(
+        lambda word, state: T.tanh(state + table[word]),
+        sequences=words.T,
+        outputs_info=T.zeros((words.shape[0], 2), "float64"),
+        return_updates=False,
+        mode="FAST_COMPILE",
+    )
+    return [table], (states[-1] ** 2).mean(), [rng.randint(9, size=(32, 3))]
+
+
+def trained(model, engine, convert=lambda array: array, **options):
+    params, loss, data = model()
+    options = {"algo": "adam", "learning_rate": 0.05, "max_updates": 3, **QUIET, **options}
+    options = {"batch_size": 16, "shuffle": "rows", **options}
+    result = downhill.minimize(loss, [convert(data[0]), *data[1:]], **options, **engine)
+    values = [param.get_value(borrow=True) for param in params]
+    assert all(type(v) is np.ndarray and v.dtype == p.dtype for p, v in zip(params, values))
+    losses = [row["train_loss"] for row in result.history]
+    return np.concatenate([losses, [result[1]["loss"]], *map(np.ravel, values)])
+
+
+@pytest.mark.parametrize(
+    ("model", "options"),
+    [
+        (classifier, {"algo": "nag", "momentum": 0.9, "shuffle": "auto"}),
+        (classifier, {"average": 0.9, "accumulate": 2, "max_global_norm": 1, "shuffle": False}),
+        (embedding, {"lazy": True, "learning_rate": downhill.schedules.cosine(0.1, 9)}),
+        (recurrent, {}),
+    ],
+)
+def test_float64_matches_the_library_engine(model, options):
+    expected = trained(model, LIBRARY, **options)
+    np.testing.assert_allclose(trained(model, JAX, **options), expected, rtol=1e-10)
+
+
+def test_float32_matches_each_other_engine(engine):
+    ours, expected = (
+        trained(lambda: classifier("float32"), e, batch_size=25) for e in (JAX, engine)
+    )
+    np.testing.assert_allclose(ours, expected, atol=1e-4)
+
+
+def test_data_that_does_not_fit_is_streamed(monkeypatch):
+    expected = trained(classifier, LIBRARY, batch_size=5)
+    monkeypatch.setattr(jax_engine, "_PIECE_BYTES", 500)
+    sparse = trained(classifier, JAX, scipy.sparse.csr_matrix, batch_size=5)
+    monkeypatch.setattr(jax_engine, "_room", lambda: 0)
+    np.testing.assert_allclose([sparse, trained(classifier, JAX, batch_size=5)], [expected] * 2)
+
+
+def test_float64_survives_a_32_bit_jax():
+    w, _ = bowl([1 + 2**-40])
+    with jax.enable_x64(False):
+        assert downhill.build("sgd", w.sum(), **JAX).evaluate()["loss"] == 1 + 2**-40
+
+
+def test_a_long_run_compiles_once_and_leaves_state_on_the_device(monkeypatch):
+    w, loss = bowl()
+    optimizer = downhill.build("sgd", loss, learning_rate=1e-4, validate_every=5000, **JAX)
+    sent, send = [], jax.device_put
+    monkeypatch.setattr(jax, "device_put", lambda value: sent.append(value) or send(value))
+    result = optimizer.minimize(max_updates=5000, **QUIET)
+    assert result.engine == "jax"
+    assert w.get_value() == pytest.approx(5 * (1 - 2e-4) ** 5000)
+    assert optimizer._trainer.program("training").program._compiled._cache_size() == 1
+    assert sum(value.shape == (1,) for value in sent) <= 3  # at the start, and after a snapshot
+
+
+@pytest.mark.parametrize("way", ["iterate", "callback", "stream"])
+def test_the_users_code_sees_and_changes_current_values(way):
+    def run(engine):
+        w, loss, (X, y) = regression(8)
+        read, seen = function([], w), []
+
+        def meddle(*_):
+            seen.append(read().copy())
+            w.get_value(borrow=True)[0] += 1
+            y[3] += 1
+            return [X, y]
+
+        optimizer = downhill.build(
+            "momentum", loss, learning_rate=0.1, max_updates=3, **QUIET, **engine
+        )
+        data = downhill.Dataset([X, y], batch_size=4, shuffle=False)
+        if way == "iterate":
+            list(map(meddle, optimizer.iterate(data)))
+        elif way == "callback":
+            optimizer.minimize(data, callbacks=[meddle])
+        else:
+            optimizer.minimize(data, downhill.Dataset(meddle, iteration_size=2))
+        return [*seen, read()]
+
+    np.testing.assert_allclose(run(JAX), run(LIBRARY))
+
+
+def test_two_optimizers_share_parameters():
+    w, loss = bowl()
+    options = {"max_updates": 3, "learning_rate": 0.25, **QUIET}
+    for _ in zip(
+        *(downhill.build("sgd", loss, **e).iterate(**options) for e in (JAX, LIBRARY, JAX))
+    ):
+        pass
+    assert w.get_value() == 5 / 2**9
+
+
+def test_draws_are_fresh_and_do_not_depend_on_how_steps_are_grouped():
+    def run(watched):
+        w = shared(np.zeros(500))
+        optimizer = downhill.build("sgd", dropout(w).sum(), learning_rate=0.5, **JAX, **QUIET)
+        optimizer.minimize(max_updates=20, callbacks=[lambda run: None] * watched)
+        return -w.get_value()
+
+    kept = run(False)
+    np.testing.assert_array_equal(kept, run(True))
+    assert kept.mean() == pytest.approx(10, abs=0.5) and kept.var() == pytest.approx(5, abs=1)
+
+
+@pytest.mark.parametrize(
+    ("model", "index"), [(classifier, 3), (embedding, -31), (embedding, 2**32), (recurrent, 9)]
+)
+def test_an_index_out_of_range_raises(model, index):
+    params, loss, good = model()
+    before, bad = params[0].get_value(), [array.copy() for array in good]
+    bad[-1][20] = index
+    with pytest.raises(IndexError, match="out of range"):
+        downhill.minimize(loss, bad, good, batch_size=-1, max_updates=1, **QUIET, **JAX)
+    np.testing.assert_array_equal(params[0].get_value(), before)
+
+
+def test_divergence_stops_at_the_same_step():
+    def run(engine):
+        with pytest.warns(RuntimeWarning, match="stopped being finite") as caught:
+            downhill.minimize(
+                bowl()[1], algo="sgd", learning_rate=1e3, validate_every=1000, **QUIET, **engine
+            )
+        return str(caught[-1].message)
+
+    assert run(JAX) == run(LIBRARY)
+
+
+def test_an_assertion_in_the_graph_is_kept():
+    from pytensor.raise_op import Assert
+
+    w, loss = bowl()
+    with pytest.raises(ValueError, match="w is small"):
+        downhill.minimize(
+            Assert("w is small")(loss, w[0] > 1), algo="sgd", learning_rate=0.25, **QUIET, **JAX
+        )
+
+
+def test_a_wrong_width_and_an_impossible_graph_are_named():
+    w, loss, (X, y) = regression()
+    with pytest.raises(ValueError, match="input x of shape"):
+        downhill.minimize(loss, [X[:, :2], y], shuffle=False, **QUIET, **JAX)
+    with pytest.raises(Unsupported, match="can't run (AdvancedSubtensor|Nonzero)"):
+        downhill.minimize(T.exp(w[w > 0]).prod(), **QUIET, **JAX)
