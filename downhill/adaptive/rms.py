@@ -7,6 +7,7 @@ from typing import Any
 from ..base import Optimizer
 from ..graph import Variable
 from ..updates.builder import Updates
+from ..updates.hyper import is_number
 from ..updates.rule import Pairs
 
 
@@ -19,17 +20,25 @@ class _Regularized(Optimizer):
     """A rule with an :math:`\\epsilon`, spelt `epsilon` or `rms_regularizer`."""
 
     def _prepare(self, rms_regularizer: float = 1e-8, epsilon: Any = None, **options: Any) -> None:
-        if epsilon is None:
-            self.epsilon = self._hyper("rms_regularizer", rms_regularizer)
-        else:
-            self.epsilon = self._hyper("epsilon", epsilon)
-        self.rms_regularizer = rms_regularizer if epsilon is None else epsilon
+        name, value = (
+            ("rms_regularizer", rms_regularizer) if epsilon is None else ("epsilon", epsilon)
+        )
+        if is_number(value) and value < 0:
+            raise ValueError(f"{name} must be a non-negative number, found {value}")
+        self.epsilon, self.rms_regularizer = self._hyper(name, value), value
         super()._prepare(**options)
 
     def _decay(self, name: str, decay: Any, halflife_name: str, halflife: Any) -> Variable:
         """The decay of a running mean, given as such or else as a half-life in steps."""
         setattr(self, halflife_name, halflife)
-        return self._hyper(halflife_name, halflife) if decay is None else self._hyper(name, decay)
+        if decay is None:
+            return self._hyper(halflife_name, halflife)
+        return self._fraction(name, decay)
+
+    def _fraction(self, name: str, value: Any) -> Variable:
+        if is_number(value) and not 0 <= value < 1:
+            raise ValueError(f"{name} must be at least 0 and below 1, found {value}")
+        return self._hyper(name, value)
 
 
 class ADAGRAD(_Regularized):
