@@ -1,0 +1,5 @@
+"""Limited-memory BFGS, for deterministic losses."""
+
+from .optimizer import LBFGS
+
+__all__ = ["LBFGS"]

@@ -1,0 +1,98 @@
+"""How far to go along a direction."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from math import inf, isfinite, sqrt
+from typing import NamedTuple
+
+import numpy as np
+
+_DECREASE, _CURVATURE = 1e-4, 0.9  # the constants of Wolfe's conditions
+_MOST_TRIALS = 30
+
+
+class Point(NamedTuple):
+    """Flat parameters, the loss and gradient there, and the monitors."""
+
+    x: np.ndarray
+    loss: float
+    gradient: np.ndarray
+    monitors: list[float]
+
+
+class Box(NamedTuple):
+    low: np.ndarray
+    high: np.ndarray
+
+    def clip(self, x: np.ndarray) -> np.ndarray:
+        return np.minimum(np.maximum(x, self.low), self.high)
+
+    def allows(self, x: np.ndarray, direction: np.ndarray) -> np.ndarray:
+        """Which elements of `x` can move that way."""
+        return np.where(direction > 0, x < self.high, x > self.low)
+
+
+def line_search(
+    evaluate: Callable[[np.ndarray], Point],
+    start: Point,
+    direction: np.ndarray,
+    box: Box | None,
+    noise: float,
+) -> tuple[float, Point] | None:
+    """A step length and its point, on the line or on its projection into `box`; or None.
+
+    The point meets Wolfe's conditions if any trial does. Where the loss changes by less than
+    `noise`, the slope decides alone (Hager and Zhang, 2005).
+    """
+    first_slope = float(start.gradient.dot(direction))
+    if not -inf < first_slope < 0:
+        return None
+    short, long = (0.0, start.loss, first_slope), (inf, inf, inf)  # length, loss, slope
+    length, found = 1.0, None
+    for trial in range(_MOST_TRIALS):
+        x = start.x + (length * direction if trial else direction)
+        if box is None:
+            point, promised = evaluate(x), length * first_slope
+            slope = float(point.gradient.dot(direction))
+        else:
+            point = evaluate(box.clip(x))
+            promised = min(0.0, float(start.gradient.dot(point.x - start.x)))
+            slope = float(point.gradient.dot(direction * (point.x == x)))
+        rise = point.loss - start.loss
+        if not (isfinite(rise) and isfinite(slope)):
+            long = (length, inf, inf)
+        elif rise < _DECREASE * promised or (rise <= noise and slope <= -0.8 * first_slope):
+            if slope >= _CURVATURE * first_slope:
+                return length, point
+            if rise < 0:
+                found = length, point
+            elif long[0] < inf and slope == first_slope and not short[0]:
+                break  # too short to change the parameters
+            short = (length, point.loss, slope)
+        else:
+            long = (length, point.loss, slope)
+        if short[0] > 0.99 * long[0]:
+            break
+        length = _next_length(short, long, trial)
+    return found
+
+
+def _next_length(short: tuple, long: tuple, trial: int) -> float:
+    """A length between one that was too short and one that was too long."""
+    (a, loss_a, slope_a), (b, loss_b, slope_b) = short, long
+    if b == inf:
+        return a * 4 * 2**trial
+    if a and b > 20 * a:
+        return sqrt(a) * sqrt(b)
+    # Bad scaling can make the first trial too long by many powers of ten, so retreat ever faster.
+    least = 0.1 if a else 0.1 * 0.5**trial
+    if loss_b == inf:
+        return a + (0.5 if a else least) * (b - a)
+    # The minimum of the cubic through both ends, in units of the first slope.
+    end = slope_b / slope_a
+    middle = 1 + end - 3 * (loss_b - loss_a) / (b - a) / slope_a
+    square = middle * middle - end
+    divisor = middle + 1 + sqrt(square) if square >= 0 else 0
+    fraction = 1 / divisor if divisor > 0 else 0.5
+    return a + min(max(least, fraction), 0.9) * (b - a)
