@@ -5,12 +5,15 @@ import os
 import pickle
 import signal
 import sys
+import time
 import warnings
 
 import numpy as np
 from support import ENGINES, PLAIN, T, bowl, dropout, shared
 
 import downhill
+from downhill.training.parallel import team
+from downhill.training.saving import checkpoint
 
 QUIET = {"progress": False, "patience": None}
 #: The rows of each rank's batches. Rank 1 runs out first, and both end on a short batch.
@@ -135,13 +138,19 @@ def survey(comm, folder):
         if (rank, epoch) == (1, 3):
             break
     found["break"] = (epoch, w.get_value()[0], sum(size > 100 for size in counting.sizes))
+
+    for name, lag in (("together", 0), ("apart", 0.3)):
+        team.PATIENCE_SECONDS = 0.05 if lag else 60
+        w, loss = bowl()
+        opt = downhill.build("sgd", loss, comm=comm, mode=PLAIN, learning_rate=0.25, **QUIET)
+        for _ in opt.iterate(checkpoint=f"{folder}/{name}.npz"):
+            time.sleep(0 if rank else lag)
+            break
     with open(f"{folder}/{rank}.pickle", "wb") as file:
         pickle.dump(found, file)
 
 
 def fail(comm, folder, action):
-    from downhill.training.saving import checkpoint
-
     checkpoint.SHORTEST_GAP = checkpoint.GAP_PER_COST = -np.inf
     fit_shards(comm, checkpoint=f"{folder}/run.npz", callbacks=on_rank(comm, 1, 3, action))
 
@@ -155,9 +164,12 @@ def kill(comm, folder):
     fail(comm, folder, lambda run: os.kill(os.getpid(), signal.SIGKILL))
 
 
-def bad_start(comm, folder):
-    """One rank fails before its run begins."""
-    fit("adam", ENGINES["library"], shard(None, 0) if comm.rank == 0 else 5, None, comm=comm)
+def error_in_the_loop(comm, folder):
+    """Rank 0 waits in `evaluate` for a rank that is on its way out."""
+    team.PATIENCE_SECONDS = 0.1
+    opt = downhill.build("sgd", bowl()[1], comm=comm, mode=PLAIN)
+    for _ in opt.iterate():
+        print(1 / (1 - comm.rank), opt.evaluate())
 
 
 def resume(comm, folder):

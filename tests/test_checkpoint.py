@@ -157,6 +157,14 @@ def test_an_assignment_that_changes_the_graph_holds(path):
     assert resumed == train(max_updates=7, **options)
 
 
+def test_an_average_that_is_new_starts_at_the_resumed_parameters(path):
+    options = {"algo": "adam", "learning_rate": 0.5, "mode": PLAIN, "checkpoint": path, **QUIET}
+    downhill.minimize(bowl()[1], max_updates=4, **options)
+    before, (w, loss) = np.load(path)["model/w"], bowl()
+    downhill.minimize(loss, max_updates=5, average=0.9, restore_best=False, **options)
+    assert w.get_value() < before
+
+
 def test_after_divergence_a_new_rate_starts_from_the_best(path, save_always):
     options = {"algo": "sgd", "mode": PLAIN, "checkpoint": path, **QUIET}
     for _ in range(2):
@@ -193,6 +201,15 @@ class TestSaveAndLoad:
         twin.load(path)
         twin.minimize(data, max_updates=5, momentum=0.5)
         assert loaded.get_value().tobytes() == w.get_value().tobytes()
+
+    def test_load_takes_effect_within_a_loop(self, engine, path):
+        w, opt, data = self.build(engine)
+        seen = []
+        for epoch, _ in enumerate(opt.iterate(data, max_updates=6), 1):
+            seen.append(w.get_value().tobytes())
+            if epoch in (2, 4):
+                opt.save(path) if epoch == 2 else opt.load(path)
+        assert seen[2:4] == seen[4:6]
 
     def test_reset_forgets_the_loaded_state(self, path):
         w, opt, data = self.build(ENGINES["library"])

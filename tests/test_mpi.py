@@ -66,6 +66,8 @@ def test_two_ranks(tmp_path):
     # The mean loss is 1.5 w², and three steps made three all-reduces of the gradient.
     assert found["gradient"] == pytest.approx(100 * 15**2)
     assert found["break"] == (3, pytest.approx(5 * 0.7**3), 3)
+    assert np.load(tmp_path / "together.npz")["model/w"] == 2.5
+    assert output.count("too far apart to save") == 1
 
 
 @needs_mpi
@@ -82,7 +84,8 @@ def test_a_killed_rank_ends_the_job_and_the_checkpoint_resumes(tmp_path):
 
 @needs_mpi
 @pytest.mark.parametrize(
-    ("job", "message"), [("caught_error", "rank 1 has left"), ("bad_start", "give a Dataset")]
+    ("job", "message"),
+    [("caught_error", "rank 1 has left"), ("error_in_the_loop", "ZeroDivisionError")],
 )
 def test_an_error_on_one_rank_ends_the_job_with_a_message(tmp_path, job, message):
     status, output = launch(job, tmp_path)

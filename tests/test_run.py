@@ -185,6 +185,20 @@ class TestCtrlC:
         assert (result.stop_reason, w.get_value()) == ("interrupted", -3)
         assert (result[0]["loss"], result[1]["loss"]) == (-1, -3)
 
+    def test_within_a_validation_which_then_starts_over(self):
+        w, x, read = shared(0, "w"), T.dvector("x"), iter(range(99))
+
+        class Batches:
+            def __iter__(self):
+                for value in (1.0, 2.0, 6.0):
+                    if next(read) == 4:
+                        raise KeyboardInterrupt
+                    yield [np.array([value])]
+
+        opt = downhill.build("sgd", (x * w).mean(), learning_rate=1, mode=PLAIN, **QUIET)
+        result = opt.minimize([[np.ones(1)]], Batches(), validate_every=1)
+        assert (result.stop_reason, w.get_value(), result[1]["loss"]) == ("interrupted", -1, -3)
+
     @pytest.mark.skipif(sys.platform == "win32", reason="needs pthread_kill")
     def test_from_outside_an_endless_run(self, engine):
         w = shared(0, "w")

@@ -5,85 +5,42 @@ from __future__ import annotations
 from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import ExitStack
-from math import ceil, inf, isfinite, nan
-from time import perf_counter
+from math import ceil, inf, isfinite
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ..data.windows import Windows
 from ..updates.options import warn
-from .diagnosis import are_finite, bad_data, bad_rate
 from .feeds import Feed
-from .history import History
 from .pacing import Mean
-from .parallel import team_of
 from .progress import Silent, display_for
-from .result import Monitors, Result
-from .saving import checkpoint_for, take_up_loaded
+from .result import Monitors
 from .signals import Signals
-from .stopping import Patience
+from .standing import Standing
 
 if TYPE_CHECKING:
     from ..base import Optimizer
-
-_GRACE_SECONDS = 0.4  # for the last validation, after Ctrl-C
-_LEFT = "left"  # what a rank tells the others when its user breaks out of the loop
+    from .saving import Checkpoint
 
 
-class Run:
-    """The state of a run, which is what callbacks are given.
-
-    Attributes:
-        optimizer: The optimizer at work.
-        epoch: Epochs done.
-        step: Parameter updates made.
-        seconds: Time since the run began.
-        learning_rate: The rate of the latest step.
-        train: The training monitors of the latest epoch.
-        valid: The monitors of the latest validation.
-        validated: Whether that validation followed the latest epoch.
-        best_loss: The lowest validation loss.
-        best_epoch: The epoch that it followed.
-    """
+class Run(Standing):
+    """The loop: it trains in bursts, concludes each epoch, and stops at the first limit."""
 
     def __init__(self, optimizer: Optimizer, train: Feed, valid: Feed) -> None:
-        self.optimizer = optimizer
-        self.trainer = trainer = optimizer._trainer
-        self.team = team_of(trainer)
-        self.options = optimizer._run_options
-        self.train_feed, self.valid_feed = train, valid
-        self.epoch = 0
-        self.batches = 0
-        self.learning_rate: float | None = None
-        self.train: Monitors = OrderedDict()
-        self.valid: Monitors = OrderedDict()
-        self.validated = False
-        self.best_valid: Monitors = OrderedDict()
-        self.best_loss = inf
-        self.best_epoch = 0
-        self.patience = Patience()
-        self.history = History(trainer.train_names, trainer.valid_names)
-        self.stop_reason: str | None = None
-        self._feed = self.team.joined(train, trainer)
+        super().__init__(optimizer, train, valid)
+        self._feed = self.team.joined(train, self.trainer)
         self._signals = Signals(self.team.size == 1)
-        self._checkpoint = checkpoint_for(self)
+        self._checkpoint: Checkpoint | None = None
+        if self.options.checkpoint is not None:
+            from . import saving
+
+            self._checkpoint = saving.Checkpoint(self)
+            self._measured = self._checkpoint.valid_feed
         self._display = Silent(self)
         self._mean: Mean | None = None  # of the epoch under way
         self._taken = 0  # its batches so far
         self._unrecorded = False  # whether an epoch is trained but not yet concluded
-
-    @property
-    def step(self) -> int:
-        return self.batches // self.trainer.builder.accumulate
-
-    @property
-    def seconds(self) -> float:
-        return self.team.seconds()
-
-    def stop(self) -> None:
-        """End the run after this epoch."""
-        self.stop_reason = self.stop_reason or "callback"
 
     def epochs(self, watched: bool) -> Iterator[tuple[Monitors, Monitors]]:
         """Train, yielding after each epoch if `watched`."""
@@ -101,10 +58,10 @@ class Run:
                     held.enter_context(signals)
                 while self._train_next(watched):
                     if watched:
-                        signals.eager = True
+                        signals.eager = team.size == 1
                         yield self.train, self.valid
                         signals.eager = False
-                    if team.agree(None) == _LEFT:
+                    if team.anyone_leaves(False):
                         self._leave()
                         return
                     self._conclude_epoch()
@@ -114,21 +71,10 @@ class Run:
                 self._interrupt()
             except GeneratorExit:
                 signals.eager = False
-                team.agree(_LEFT)
+                team.anyone_leaves(True)
                 self._leave()
                 raise
             self._end()
-
-    def result(self) -> Result:
-        program = self.trainer._programs.get("training")  # Ctrl-C may have come before it
-        return Result(
-            (self.train, self.valid),
-            stop_reason=self.stop_reason,
-            engine=program and program.program.engine,
-            best_epoch=self.best_epoch,
-            best_loss=self.best_loss,
-            _history=self.history,
-        )
 
     # Beginning and ending.
 
@@ -140,7 +86,10 @@ class Run:
         listed = [f"{names[p]} {p.get_value(borrow=True).shape}" for p in params]
         self._display.say(f"{type(self.optimizer).__name__} trains {', '.join(listed)}")
         if not resumed:
-            take_up_loaded(self.optimizer)
+            if self.optimizer._loaded:
+                from . import saving
+
+                saving.take_up_loaded(self.optimizer)
             self.team.start_alike(trainer)
             trainer.pick_up_averages()
         trainer.program("training")
@@ -162,6 +111,8 @@ class Run:
         self._signals.eager = False
         self.stop_reason = self.stop_reason if self.stop_reason == "diverged" else "interrupted"
         self._save_last()
+        # A validation may have been cut short, and the next mustn't read only the rest.
+        self._measured = self.valid_feed.for_measuring(also_trained=True)
         if self._unrecorded:
             self._add_to_history()
         elif self._mean and not self.train:
@@ -169,8 +120,12 @@ class Run:
 
     def _leave(self) -> None:
         """End without a validation, and keep the current parameters."""
+        together = self.team.left_together()
         if self.optimizer._run is self:  # or this is a forgotten iterator, being collected
-            self._save_last()
+            if together:
+                self._save_last()
+            elif self._checkpoint and self.team.rank == 0:
+                warn("the ranks left the loop too far apart to save; the last checkpoint is kept")
             self._record()
 
     def _end(self) -> None:
@@ -186,28 +141,6 @@ class Run:
             if self.optimizer.on_nonfinite == "raise":
                 raise FloatingPointError(self._failure)
             warn(f"{self._failure}. Stopped with the best finite parameters.", RuntimeWarning)
-
-    def _leave_best(self) -> None:
-        trainer = self.trainer
-        # Validation can miss a broken parameter, such as a row that it never looks up.
-        failed = self.stop_reason == "diverged" and not are_finite(trainer.builder.params)
-        if not (self.validated or failed):
-            interrupted = self.stop_reason == "interrupted"
-            try:
-                self._validate(perf_counter() + _GRACE_SECONDS if interrupted else None)
-            except (TimeoutError, KeyboardInterrupt):  # no time to compare, so keep the work
-                if self.stop_reason != "diverged":
-                    trainer.leave_averages()
-                    return
-                failed = True
-        if self.valid is not self.best_valid and not failed:
-            self._judge()
-        trainer.leave_averages()
-        failed = failed or not isfinite(self.valid["loss"])
-        if failed or (self.options.restore_best and self.valid is not self.best_valid):
-            assert trainer.best is not None
-            trainer.best.restore()
-            self.valid = self.best_valid
 
     def _save_last(self) -> None:
         """Save before doing anything that a longer run wouldn't do at this point."""
@@ -363,55 +296,10 @@ class Run:
         self.stop_reason = self.team.agree(self.stop_reason)
 
     def _record(self) -> None:
+        self._unrecorded = False
         self._add_to_history()
         for callback in self.options.callbacks:
             answer = callback(self)
             if answer is True or answer is np.True_:
                 self.stop()
         self._display.update()
-
-    def _add_to_history(self) -> None:
-        self._unrecorded = False
-        valid = self.valid.values() if self.validated else [nan] * len(self.valid)
-        rate = nan if self.learning_rate is None else self.learning_rate
-        self.history.add([self.epoch, self.step, self.seconds, rate, *self.train.values(), *valid])
-
-    def _validate(self, deadline: float | None = None) -> None:
-        trainer = self.trainer
-        feed = self._checkpoint.valid_feed if self._checkpoint else self.valid_feed
-        with trainer.averages_in_place():
-            self.valid = trainer.measure(feed, trainer.builder.skip_nonfinite, deadline)
-        self.validated = True
-
-    def _judge(self) -> None:
-        """Let the latest validation count for early stopping and for the best parameters."""
-        loss = self.valid["loss"]
-        if not isfinite(loss) and not self.trainer.builder.skip_nonfinite:
-            if self.stop_reason != "diverged":
-                self._diverge(None)
-            return
-        self.patience.observe(loss if isfinite(loss) else inf, self.options.min_improvement)
-        if -inf < loss < self.best_loss:
-            with self.trainer.averages_in_place():
-                self.trainer.keep_as_best()
-            self.best_loss, self.best_epoch, self.best_valid = loss, self.epoch, self.valid
-
-    def _diverge(self, batch: Windows | None) -> None:
-        """The loss isn't finite on this training `batch`, or with None, on validation."""
-        self.stop_reason = "diverged"
-        if batch is None:
-            where, cause = f"on validation after step {self.step}", None
-        else:
-            where, cause = f"at step {self.step + 1}", self._bad_data(self.train_feed, batch)
-            if not cause and not self.batches:
-                assert self.trainer.best is not None
-                self.trainer.best.restore()
-                self.optimizer.reset()
-                raise FloatingPointError(
-                    "the training loss isn't finite at the start: check the initial parameters"
-                )
-        cause = cause or bad_rate(self.learning_rate)
-        self._failure = f"the loss stopped being finite {where}: {cause}"
-
-    def _bad_data(self, feed: Feed, batch: Windows | None = None) -> str | None:
-        return self.team.agree(bad_data(self.trainer.binding, feed, batch))

@@ -50,6 +50,14 @@ class Alone:
         """The opinion of the first rank that has one."""
         return opinion
 
+    def anyone_leaves(self, leaving: bool) -> bool:
+        """Whether the user's loop has been left on any rank, by ``break`` or by an error."""
+        return leaving
+
+    def left_together(self) -> bool:
+        """After that: whether all ranks are here, and can still act as one."""
+        return True
+
     def mean(self, values: np.ndarray, weight: float) -> np.ndarray:
         """The weighted mean over the ranks of a flat array."""
         return values

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import signal
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
     from ..run import Run
     from ..signals import Signals
 
+PATIENCE_SECONDS = 5.0  # how long a rank that has left the user's loop waits for the others
+_STILL_IN_USE: list[Any] = []  # requests that nobody waits for, whose buffers MPI may yet write
 _MUST_MATCH = (
     *("max_updates", "max_steps", "max_seconds", "patience", "validate_every"),
     *("min_improvement", "restore_best"),
@@ -48,6 +51,7 @@ class Team(Alone):
         self.comm, self.rank, self.size = comm, comm.rank, comm.size
         self._in_place = MPI.IN_PLACE
         self._signals: Signals | None = None
+        self._unanswered: list[Any] = []
         _abort_on_uncaught_errors()
 
     @contextmanager
@@ -57,6 +61,7 @@ class Team(Alone):
         self._compare(run)
         self.set_clock(0)
         self._signals = run._signals
+        self._votes = votes = self.comm.Dup()
         try:
             yield
         except (FloatingPointError, CheckpointError, GeneratorExit):  # on all ranks alike
@@ -68,6 +73,7 @@ class Team(Alone):
             raise
         finally:
             self._signals = None
+            votes.Free()
 
     def set_clock(self, seconds: float) -> None:
         super().set_clock(seconds)
@@ -99,6 +105,30 @@ class Team(Alone):
     def agree(self, opinion: str | None) -> str | None:
         return next(filter(None, self.comm.allgather(opinion)), None)
 
+    def anyone_leaves(self, leaving: bool) -> bool:
+        # A rank that an error has thrown out of the loop can't tell that from a break. It mustn't
+        # wait for long, because the others may be stuck in a collective call of the loop's body.
+        request, count = self._vote(leaving)
+        if not leaving:
+            request.Wait()
+            return bool(count[0])
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while not request.Test():
+            if time.monotonic() > deadline:
+                self._unanswered.append((request, count))
+                break
+            time.sleep(0.001)
+        return True
+
+    def left_together(self) -> bool:
+        request, gave_up = self._vote(bool(self._unanswered))
+        if self._unanswered:
+            _STILL_IN_USE.extend([*self._unanswered, (request, gave_up)])
+            self._unanswered = []
+            return False
+        request.Wait()
+        return not gave_up[0]
+
     def mean(self, values: np.ndarray, weight: float) -> np.ndarray:
         buffer = np.concatenate([values * weight, [weight], np.zeros(self.NEWS)])
         self.add_up(buffer)
@@ -119,6 +149,11 @@ class Team(Alone):
         if isinstance(found, Exception):
             raise found
         return value if self.rank == 0 else found
+
+    def _vote(self, yes: bool) -> tuple[Any, np.ndarray]:
+        """Start to count, on a communicator where it can't be taken for a call of the user's."""
+        count = np.array([yes], np.int32)
+        return self._votes.Iallreduce(self._in_place, count), count
 
     def _compare(self, run: Run) -> None:
         """Ranks that differ in these would wait for each other forever."""

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import os
 from collections import OrderedDict
+from collections.abc import Callable
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
+from ... import graph
 from ...updates.options import RUN_OPTIONS, warn
 from ..pacing import Mean
 from ..signals import Interruptible
@@ -23,19 +25,15 @@ _COUNTS = ("epoch", "batches", "learning_rate", "validated", "best_loss", "best_
 _MONITORS = ("train", "valid", "best_valid")
 
 
-def checkpoint_for(run: Run) -> Checkpoint | None:
-    path = run.options.checkpoint
-    return None if path is None else Checkpoint(run, state.resolved(path, "checkpoint"))
-
-
 class Checkpoint:
     """The file of one run. Under MPI, every method is collective."""
 
-    def __init__(self, run: Run, path: str) -> None:
-        self.run, self.path = run, path
+    def __init__(self, run: Run) -> None:
+        self.run, self.path = run, state.resolved(run.options.checkpoint, "checkpoint")
         # A validation that is left halfway is repeated, so it mustn't have moved anything.
         feed = run.valid_feed
-        self.valid_feed: Any = feed if has_place(feed) else Interruptible(feed, run._signals)
+        may_leave = run.team.size == 1 and not has_place(feed)
+        self.valid_feed: Any = Interruptible(feed, run._signals) if may_leave else feed
         #: What the user asked for, as opposed to what callbacks and assignments have made of it.
         self._options = self._current_options()
         self._asked = {name: asked for name, (_, asked) in state.hypers(run.optimizer).items()}
@@ -53,23 +51,19 @@ class Checkpoint:
         tree = state.own_part(optimizer, archive.merged(tree, tree.get("resume", {})))
         state.check_state(optimizer, self.path, tree)
         if "run" not in tree:  # written by `save`: a new run starts from it
-            state.restore_model(optimizer, tree)
-            optimizer._loaded = {**tree, "path": self.path}
+            state.take_up(optimizer, self.path, tree)
             return False
         self._check_run(tree)
         state.restore_model(optimizer, tree)
         optimizer._loaded = None
-        kept = {k: x for k, x in tree["hypers"].items() if x["asked"] == self._asked.get(k)}
-        if tree.get("stop_reason") == "diverged" and kept.keys() != self._asked.keys():
+        first_asked = {name: hyper["asked"] for name, hyper in tree["hypers"].items()}
+        if tree.get("stop_reason") == "diverged" and not self._asked.items() <= first_asked.items():
             assert run.trainer.best is not None
             run.trainer.best.restore()  # new settings deserve a sound start
             optimizer.reset()
         else:
             self._repeat_assignments(tree["run"]["assigned"])
-            added = {k: x for k, x in tree["hypers"].items() if k not in self._asked}
-            now = state.hypers(optimizer)
-            live = {k: {**x, "asked": now[k][1]} for k, x in {**kept, **added}.items() if k in now}
-            state.restore_state(optimizer, {**tree, "hypers": live})
+            state.restore_state(optimizer, tree, self._asked)
         self._restore_run(tree)
         self._open, self._due = True, run.seconds + SHORTEST_GAP
         return True
@@ -94,7 +88,7 @@ class Checkpoint:
         if self._complete:
             self._attempt(self._amend)
 
-    def _attempt(self, write: Any) -> bool:
+    def _attempt(self, write: Callable[[], None]) -> bool:
         """A failed save leaves the previous file, and is no reason to lose the run."""
         try:
             write()
@@ -187,10 +181,10 @@ class Checkpoint:
     def _check_run(self, tree: Tree) -> None:
         ranks, columns = 1 + len(tree["ranks"]), tree["run"]["history"]["columns"]
         if ranks != self.run.team.size:
-            there, here = f"{ranks} ranks", self.run.team.size
+            there, here = f"{ranks} ranks", str(self.run.team.size)
         elif columns != self.run.history.columns:
             there = f"the monitors {', '.join(columns[4:])}"
-            here = ", ".join(self.run.history.columns[4:])  # type: ignore[assignment]
+            here = ", ".join(self.run.history.columns[4:])
         else:
             return
         raise CheckpointError(
@@ -210,7 +204,7 @@ class Checkpoint:
         optimizer = self.run.optimizer
         options = {**(optimizer._compiled_for or {}), **optimizer._assigned}
         return {
-            name: "symbolic" if hasattr(value, "container") else state.plain(value)
+            name: "symbolic" if graph.is_shared(value) else state.plain(value)
             for name, value in options.items()
             if name in optimizer._known and name not in RUN_OPTIONS
         }

@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from ..trainer import Trainer
 
 #: The parts of a tree that wait for the next run, because its options decide what state there is.
-Saved = Tree
 _WAITING = ("optimizer", "hypers")
 
 
@@ -33,10 +32,17 @@ def save(optimizer: Optimizer, path: Any) -> None:
 
 def load(optimizer: Optimizer, path: Any) -> None:
     path = resolved(path)
-    tree = own_part(optimizer, read(optimizer, path))
+    take_up(optimizer, path, own_part(optimizer, read(optimizer, path)))
+
+
+def take_up(optimizer: Optimizer, path: str, tree: Tree) -> None:
+    check_state(optimizer, path, tree)
     restore_model(optimizer, tree)
     optimizer.reset()
     optimizer._loaded = {"path": path, **{part: tree[part] for part in _WAITING}}
+    compiled = optimizer._compiled_for is not None
+    if compiled and tree["optimizer"].keys() <= _state_variables(optimizer).keys():
+        take_up_loaded(optimizer)  # there is nothing to wait for, and a run may be under way
 
 
 def take_up_loaded(optimizer: Optimizer) -> None:
@@ -72,7 +78,7 @@ def joined(optimizer: Optimizer, tree: Tree) -> Tree:
     """On rank 0, its own tree, and under ``'ranks'`` what each other rank has of its own."""
     problem = optimizer._problem
     params = {name for name, v in model_variables(problem).items() if v in problem.names}
-    own = {part: tree[part] for part in ("random", "data", "callbacks") if part in tree}
+    own: Tree = {part: tree[part] for part in ("random", "data", "callbacks") if part in tree}
     for part in ("model", "best"):
         own[part] = tree[part] and {k: v for k, v in tree[part].items() if k not in params}
     others = team_of(optimizer._trainer).gather(own)[1:]
@@ -89,7 +95,9 @@ def capture(optimizer: Optimizer) -> Tree:
     names = {variable: name for name, variable in model.items()}
 
     def copies(snapshot: Snapshot | None) -> Tree | None:
-        return snapshot and {names[v]: np.asarray(x) for v, x in snapshot.values.items()}
+        if snapshot is None:
+            return None
+        return {names[v]: np.asarray(value) for v, value in snapshot.values.items()}
 
     waiting = optimizer._loaded or {
         "optimizer": values_of(_state_variables(optimizer)),
@@ -131,12 +139,18 @@ def check_state(optimizer: Optimizer, path: str, tree: Tree) -> None:
             _check_kind(path, name, tree["optimizer"][name], variable)
 
 
-def restore_state(optimizer: Optimizer, tree: Tree) -> None:
-    """A hyperparameter goes back to its saved value, unless the user now asks for another."""
+def restore_state(optimizer: Optimizer, tree: Tree, first_asked: Tree | None = None) -> None:
+    """A hyperparameter goes back to its saved value, unless the user now asks for another.
+
+    `first_asked` is what they asked for, where that has since been assigned over.
+    """
     assign(_state_variables(optimizer), tree["optimizer"])
+    for param, mean in optimizer._trainer.builder.averages.items():
+        if mean.name not in tree["optimizer"]:
+            mean.set_value(param.get_value(), borrow=True)
     for name, (hyper, asked) in hypers(optimizer).items():
         saved = tree["hypers"].get(name)
-        if saved and saved["asked"] == asked:
+        if saved and saved["asked"] == (first_asked or {}).get(name, asked):
             for variable, value in zip(hyper.variables, saved["values"]):
                 variable.set_value(np.asarray(value, variable.dtype))
 
