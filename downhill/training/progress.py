@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import logging
 import sys
+import warnings
+from math import inf
 from time import perf_counter
 from typing import TYPE_CHECKING
 
@@ -16,7 +18,7 @@ _log = logging.getLogger("downhill")
 class Silent:
     """The base of the displays. `update` is called very often, so it only looks at the clock."""
 
-    interval = float("inf")
+    interval = inf
 
     def __init__(self, run: Run) -> None:
         self.run = run
@@ -37,18 +39,18 @@ class Silent:
     def conclude(self) -> None:
         run = self.run
         if run.stop_reason and run.best_valid:
-            best = f"the best loss was {run.best_loss:.6g}, after epoch {run.best_epoch}"
-            self.say(f"stopped after {run.epoch} epochs ({run.stop_reason}); {best}")
+            best = f"best loss {run.best_loss:.6g} at epoch {run.best_epoch}"
+            self.say(f"stopped at epoch {run.epoch} ({run.stop_reason}); {best}")
 
     def figures(self) -> str:
         run = self.run
         figures = {
             "rate": run.learning_rate,
-            "loss": run.train.get("loss"),
+            "loss": run._mean.values[0] if run._mean and run._taken else run.train.get("loss"),
             "valid": run.valid.get("loss"),
-            "best": run.best_loss,
+            "best": run.best_loss if run.best_valid else None,
         }
-        return " ".join(f"{name}={x:.4g}" for name, x in figures.items() if x is not None)
+        return " ".join(f"{name}={_short(x)}" for name, x in figures.items() if x is not None)
 
 
 class Lines(Silent):
@@ -72,16 +74,19 @@ class Bar(Silent):
     interval = 0.1
 
     def __init__(self, run: Run) -> None:
-        from tqdm.auto import tqdm
+        with warnings.catch_warnings():  # without ipywidgets a notebook gets a bar of text
+            warnings.filterwarnings("ignore", "IProgress not found")
+            from tqdm.auto import tqdm
 
         super().__init__(run)
-        total = run.options.max_updates
-        layout = "epoch {n}/{total} {bar} {desc} [{elapsed}<{remaining}]"
+        limit = run.options.max_updates
+        total = max(limit, run.epoch) if limit and limit < inf else None
+        layout = "epoch {n}/{total:.0f} {bar} {desc} {elapsed}<{remaining}"
         self.bar = tqdm(
             total=total,
             initial=run.epoch,
             dynamic_ncols=True,
-            bar_format=layout if total else "epoch {n} {desc} [{elapsed}]",
+            bar_format=layout if total else "epoch {n} {desc} {elapsed}",
         )
 
     def say(self, line: str) -> None:
@@ -89,9 +94,13 @@ class Bar(Silent):
 
     def show(self) -> None:
         self.bar.n = self.run.epoch
+        if self.bar.total:  # max_updates can be raised during the run
+            self.bar.total = max(self.bar.total, self.run.epoch)
         self.bar.set_description_str(self.figures())
 
     def close(self) -> None:
+        if self.bar.total and self.run.stop_reason not in (None, "diverged", "interrupted"):
+            self.bar.total = self.run.epoch or 1  # or a notebook shows early stopping as a failure
         self.show()
         self.bar.close()
         self.conclude()
@@ -102,6 +111,12 @@ def display_for(run: Run, progress: bool | str) -> Silent:
         watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
         return Bar(run) if watched and not _logging_is_on() else Lines(run)
     return Bar(run) if progress else Silent(run)
+
+
+def _short(number: float) -> str:
+    """Four of these must fit on a line of 80 columns."""
+    text = f"{number:.4g}"
+    return f"{number:.3g}" if "e" in text else text
 
 
 def _logging_is_on() -> bool:
