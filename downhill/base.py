@@ -14,7 +14,6 @@ from . import graph
 from .dataset import Dataset, as_rng
 from .engines import Engine
 from .graph import Variable
-from .training import saving
 from .training.feeds import feed_for
 from .training.parallel import trainer_for
 from .training.result import Monitors, Result
@@ -116,7 +115,7 @@ class Optimizer(Rule):
         super().__init__(problem, Restrictions(problem, groups, bounds, constraints), options)
         self._trainer = trainer_for(problem, Engine(engine, mode), comm)
         #: What `load` read. The optimizer's state takes it up when the next run starts.
-        self._loaded: saving.Saved | None = None
+        self._loaded: dict[str, Any] | None = None
         #: The options that the trainer's step stands for, and those assigned since.
         self._compiled_for: dict[str, Any] | None = None
         self._assigned: dict[str, Any] = {}
@@ -170,10 +169,14 @@ class Optimizer(Rule):
 
     def save(self, path: str | os.PathLike) -> None:
         """Write the model, the optimizer's state and the best parameters to `path`."""
+        from .training import saving
+
         saving.save(self, path)
 
     def load(self, path: str | os.PathLike) -> None:
         """Take up what `save` wrote, or what a run with ``checkpoint=path`` left."""
+        from .training import saving
+
         saving.load(self, path)
 
     def reset(self) -> None:

@@ -93,11 +93,14 @@ class PyTensor(Library):
 
     def _checked(self, node: Node) -> Variable | list[Variable] | None:
         name, op = self.operation(node), node.op
-        if name == "Scan":
-            body = self.with_checked_indices(op.fgraph.outputs)
-            if body == list(op.fgraph.outputs):
+        if name == "Scan" or isinstance(op, OpFromGraph):
+            inner = op.fgraph.unfreeze() if hasattr(op.fgraph, "unfreeze") else op.fgraph
+            body = self.with_checked_indices(inner.outputs)
+            if body == inner.outputs:
                 return None
-            loop = type(op)(op.fgraph.inputs, body, op.info, op.mode, name=op.name, strict=False)
+            if name != "Scan":
+                return rebuild(body, dict(zip(inner.inputs, node.inputs)))
+            loop = type(op)(inner.inputs, body, op.info, op.mode, name=op.name, strict=False)
             return loop.make_node(*node.inputs).outputs
         if "Subtensor" not in name or "." in name:
             return None

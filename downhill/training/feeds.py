@@ -91,14 +91,11 @@ class ArrayFeed(Feed):
             return None
         if not self.taken and (self._live or self._batch_size != self.dataset.batch_size):
             self._admit()
-        deck = self.deck
-        if deck.spent and self._sample:
-            deck.position = 0
-        elif self.shuffling == "rows":
-            if deck.spent:
-                deck.deal("rows", self.dataset.rng)
-        elif deck.spent or deck.order is not None:  # rows dealt for another loss won't do
-            deck.deal(deck.count > 1 and self.shuffling, self.dataset.rng)
+        deck, by_rows = self.deck, self.shuffling == "rows"
+        if self._sample:
+            deck.position %= deck.count
+        elif deck.spent or by_rows == (deck.order is None):  # or it was dealt for another loss
+            deck.deal((by_rows or deck.count > 1) and self.shuffling, self.dataset.rng)
         starts, size = deck.take(min(limit, self.length - self.taken))
         self.taken += len(starts)
         return Windows(self.arrays, self.axes, starts, size, deck.order)
