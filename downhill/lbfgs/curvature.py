@@ -6,6 +6,9 @@ from math import inf, sqrt
 
 import numpy as np
 
+# Below 1, or a parameter measured against its own size would land on 0, which is often a saddle.
+_FIRST_LENGTH = 0.3
+
 
 class Curvature:
     """The latest steps s and changes of gradient y, in a ring, as a view of one flat array.
@@ -55,10 +58,10 @@ class Curvature:
         inverse[slot, slot] = 1 / product
 
     def direction(self, gradient: np.ndarray) -> np.ndarray:
-        """The quasi-Newton step. With no pairs yet, a step of length 1 in the metric `shape`."""
+        """The quasi-Newton step. With no pairs yet, a short step in the metric `shape`."""
         if self.empty:
             unit = gradient / abs(gradient).max()
-            return self.shape * unit / -sqrt(unit.dot(self.shape * unit))
+            return -_FIRST_LENGTH * self.shape * unit / sqrt(unit.dot(self.shape * unit))
         steps, changes, inverse = self._steps, self._changes, self._inverse
         first = inverse.dot(steps.dot(gradient))
         direction = (first.dot(changes) - gradient) * self.shape * self._header.item(1)

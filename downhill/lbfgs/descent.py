@@ -12,6 +12,9 @@ from .search import Box, Point, line_search
 _NOISE = 4  # a change of the loss within this many rounding errors is no progress
 _MOST_STALLS = 3  # iterations in a row without progress, before a restart
 _MOST_RESTARTS = 2  # in a row without progress: one with each shape
+# Up to this many parameters, their first values are taken for guesses of their sizes. More are
+# likely to be random weights, whose sizes mean nothing.
+_FEW = 16
 
 
 class Descent:
@@ -51,9 +54,9 @@ class Descent:
         self.point = self._evaluate(x if self._box is None else self._box.clip(x))
         moved = not (self._curvature.shape.any() and np.array_equal(self.point.x, self.x))
         if moved or self.converged:
-            self._curvature.forget(1)
             self._counts[:] = 0, 0, self.point.loss
             self.x[:] = self.point.x
+            self._forget(relative=len(x) <= _FEW)
 
     @property
     def converged(self) -> bool:
@@ -89,8 +92,12 @@ class Descent:
     def _restart(self) -> None:
         counts = self._counts
         counts[0], counts[1] = 0, counts[1] + 1
-        squares = self.x * self.x
-        self._curvature.forget(np.where(squares > 0, squares, 1) if counts[1] == 1 else 1)
+        self._forget(relative=counts[1] == 1)
         self.point = self._evaluate(self.point.x)  # in case shared data has changed
         if abs(self.point.loss - counts[2]) > 2 * self._noise * abs(counts[2]):
             counts[2] = self.point.loss
+
+    def _forget(self, relative: bool) -> None:
+        """Start again, with each parameter measured against its own size if `relative`."""
+        squares = self.x * self.x
+        self._curvature.forget(np.where(squares > 0, squares, 1) if relative else 1)

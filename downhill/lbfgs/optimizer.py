@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,7 @@ class LBFGS(Optimizer):
     An epoch is one iteration on the mean loss over all of the data, however it is batched. The
     search keeps to `bounds`, and backs off from a point where the loss isn't finite. The run stops
     with ``'converged'`` when the loss no longer falls by more than its rounding error.
+    `max_updates` defaults to 100,000.
     `learning_rate` is ignored, and :math:`\alpha` is reported in its place.
 
     Liu and Nocedal (1989), "On the limited memory BFGS method for large scale optimization".
@@ -41,6 +43,7 @@ class LBFGS(Optimizer):
 
     _run_class = LBFGSRun
     _compiling = False
+    weight_decay: Any
 
     def _prepare(self, memory: int = 20, **options: Any) -> None:
         self.memory = whole("memory", memory, 1)
@@ -66,6 +69,10 @@ class LBFGS(Optimizer):
         self._loaded = None
         if self._compiled_for is not None:
             self._storage.set_value(np.zeros_like(self._storage.get_value(borrow=True)))
+
+    def _options(self, given: Mapping[str, Any], **defaults: Any) -> dict[str, Any]:
+        # Along a valley with no end, the loss can creep down for millions of iterations.
+        return super()._options(given, **{"max_updates": 100_000, **defaults})
 
     def _check_problem(self) -> None:
         problem = self._problem

@@ -22,6 +22,7 @@ _FARTHEST = 1e140  # a line search that never turns upwards ends beyond this
 
 class LBFGSRun(Run):
     optimizer: LBFGS
+    _objective: Objective
     #: Whether validation would only repeat what the line search has measured.
     validates_itself = False
 

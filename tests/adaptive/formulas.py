@@ -66,7 +66,7 @@ def flat(arrays):
 
 
 def each_array(rule):
-    """A formula from a generator that is sent one array's value and gradient, and yields its step."""
+    """A formula from a generator that is sent an array and its gradient, and yields a step."""
 
     def formula(params, gradients, **options):
         rules = [rule(**options) for _ in params]

@@ -92,6 +92,12 @@ def test_the_scale_of_the_loss_changes_no_bit(name, scale):
     assert_array_equal(scaled.x, descend(function, start).x)
 
 
+@pytest.mark.parametrize("start", [[1e-30, 5], [1e-9, 1e-9], [1e6, -1e-6]])
+def test_a_start_of_the_wrong_size_is_no_obstacle(start):
+    point = descend(lambda x: (((x - 2) ** 2).sum(), 2 * (x - 2)), np.array(start))
+    assert_allclose(point.x, 2)
+
+
 def test_a_large_constant_in_the_loss_is_no_obstacle():
     def function(x):
         loss, gradient = PROBLEMS["rosenbrock"].loss_and_gradient(x)

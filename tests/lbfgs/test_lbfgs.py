@@ -86,7 +86,7 @@ def test_frozen_parameters_stay():
 
 
 def test_backs_off_from_where_the_loss_is_not_finite(engine):
-    w, x = shared(1e-3), T.dvector()  # the first trial, a step of length 1, makes w negative
+    w, x = shared(1e-3), T.dvector()  # the loss looks linear, so trials overshoot to below zero
     result = minimize((w * x - T.log(w)).mean(), [np.linspace(0, 2e6, 100)], **engine)
     assert result.stop_reason == "converged"
     assert w.get_value() == pytest.approx(1e-6, rel=1e-7)
