@@ -1,9 +1,14 @@
-from ..program import Unsupported
+"""The native engine: a step's graph as machine code, specialised to the batch's shapes.
 
+Each layer imports only those above it:
 
-class NativeProgram:
-    def __init__(self, step):
-        pass
+* `tensor`: the small typed form that everything is put in.
+* `frontend`: from either library's graph to that form.
+* `planning`: from that form to a list of kernels, with their loops and buffers.
+* `codegen`: from a kernel to LLVM assembly.
+* `runtime`: compiling the assembly, and running it on the user's arrays.
+"""
 
-    def run(self, windows):
-        raise Unsupported("anything yet")
+from .runtime.program import NativeProgram
+
+__all__ = ["NativeProgram"]

@@ -1,0 +1,213 @@
+"""The assembly of a matrix product."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from .. import tensor as t
+from ..planning.products import Operand, ProductKernel
+from .arithmetic import identity
+from .assembly import Function, Integer, Value
+from .formulas import Point
+
+
+def write_product(kernel: ProductKernel) -> Function:
+    return _Product(kernel).f
+
+
+class _Product:
+    """Loops, from the outside in: the stack, blocks of columns, blocks of the sum, tiles of rows,
+    panels of columns, and the sum within a block, whose totals stay in registers."""
+
+    def __init__(self, kernel: ProductKernel) -> None:
+        self.k = k = kernel
+        self.f = f = Function(len(kernel.cells))
+        self.item = k.dtype.itemsize
+        stack, self.rows, self.inner, self.columns = k.shape
+        left, right = self._first_element(k.left), self._first_element(k.right)
+        self.packed_right = f.offset(f.pointers[-1], 0, ("%part", k.scratch * (k.parts > 1)))
+        self.panel_bytes = k.depth * k.width * self.item
+        self.packed_left = f.offset(
+            self.packed_right, k.panels_per_block * self.panel_bytes * k.pack_right
+        )
+        self.tiles, self.panels = self._share("rows", k.tiles), self._share("columns", k.panels)
+
+        def matrix(s: Integer, _: Any) -> None:
+            self.left = f.offset(left, 0, (s, k.left.stack))
+            self.right = f.offset(right, 0, (s, k.right.stack))
+            self.result = f.offset(f.pointers[-2], 0, (s, self.rows * self.columns * self.item))
+            f.loop(*self.panels, self._column_block, step=k.panels_per_block)
+
+        f.loop(*self._share("stack", stack), matrix)
+
+    def _share(self, what: str, count: int) -> tuple[Integer, Integer]:
+        return self.f.share(count, self.k.parts if self.k.split == what else 1)
+
+    def _first_element(self, operand: Operand) -> str:
+        point = Point(self.f)
+        for x in t.in_order(operand.first.args):
+            point.compute(x)
+        return point.pointers(operand.first)[0]
+
+    def _column_block(self, first: Integer, _: Any) -> None:
+        f, k = self.f, self.k
+        self.block = first, f.smaller(f.linear(k.panels_per_block, (first, 1)), self.panels[1])
+        f.loop(0, self.inner, self._sum_block, step=k.depth)
+
+    def _sum_block(self, start: Integer, _: Any) -> None:
+        f, k = self.f, self.k
+        self.start, self.depth = start, f.smaller(k.depth, f.linear(self.inner, (start, -1)))
+        if k.pack_right:
+            self._each_panel(self._pack_panel)
+        f.loop(*self.tiles, self._tile_row)
+
+    def _each_panel(self, body: Callable[[Integer, list[int]], None]) -> None:
+        """Call `body` with each panel of the block, and the valid lanes of each of its vectors."""
+        f, k = self.f, self.k
+        whole, rest = divmod(self.columns, k.width)
+
+        def variant(panel: Integer, width: int) -> None:
+            body(panel, [min(k.lanes, width - i) for i in range(0, width, k.lanes)])
+
+        def either(panel: Integer, _: Any) -> None:
+            if whole and rest:
+                f.if_less(
+                    panel, whole, lambda: variant(panel, k.width), lambda: variant(panel, rest)
+                )
+            else:
+                variant(panel, rest or k.width)
+
+        f.loop(*self.block, either)
+
+    def _panel(self, panel: Integer, packed: bool) -> str:
+        k = self.k
+        if packed:
+            return self.f.offset(
+                self.packed_right, 0, (panel, self.panel_bytes), (self.block[0], -self.panel_bytes)
+            )
+        return self.f.offset(
+            self.right, 0, (panel, k.width * k.right.outer), (self.start, k.right.inner)
+        )
+
+    def _pack_panel(self, panel: Integer, vectors: list[int]) -> None:
+        f, k, (_, _, outer, inner) = self.f, self.k, self.k.right
+        source, target = self._panel(panel, False), self._panel(panel, True)
+
+        def put(i: Integer, row: int, v: int, vector: Value) -> None:
+            place = (row * k.width + v * k.lanes) * self.item
+            f.store(f.offset(target, place, (i, k.width * self.item)), vector)
+
+        def one_row(i: Integer, _: Any) -> None:
+            row = f.offset(source, 0, (i, inner))
+            for v, valid in enumerate(vectors):
+                if outer == self.item:
+                    put(
+                        i, 0, v, f.load(f.offset(row, v * k.lanes * outer), k.dtype, k.lanes, valid)
+                    )
+                else:
+                    places = (f.offset(row, (v * k.lanes + j) * outer) for j in range(valid))
+                    put(i, 0, v, f.from_lanes([f.load(p, k.dtype) for p in places], k.lanes))
+
+        def square(i: Integer, _: Any) -> None:
+            # The last square overlaps the one before it, rather than run past the end.
+            i = f.smaller(i, f.linear(-k.lanes, (self.depth, 1)))
+            corner = f.offset(source, 0, (i, inner))
+            for v, valid in enumerate(vectors):
+                columns = [
+                    f.load(f.offset(corner, (v * k.lanes + j) * outer), k.dtype, k.lanes)
+                    for j in range(valid)
+                ]
+                columns += [identity("add", k.dtype, k.lanes)] * (k.lanes - valid)
+                for row, vector in enumerate(self._transpose(columns)):
+                    put(i, row, v, vector)
+
+        if inner == self.item != outer and (self.inner % k.depth or k.depth) >= k.lanes:
+            f.loop(0, self.depth, square, step=k.lanes)
+        else:
+            f.loop(0, self.depth, one_row)
+
+    def _transpose(self, vectors: list[Value]) -> list[Value]:
+        """Swap the off-diagonal halves, then the quarters within each half, and so on."""
+        n = len(vectors)
+        for size in (n >> shift for shift in range(1, n.bit_length())):
+            low = [n + j - size if j & size else j for j in range(n)]
+            high = [j + size for j in low]
+            vectors = [
+                self.f.shuffle(vectors[i & ~size], high if i & size else low, vectors[i | size])
+                for i in range(n)
+            ]
+        return vectors
+
+    def _tile_row(self, tile: Integer, _: Any) -> None:
+        f, k = self.f, self.k
+
+        def rows(first: Integer, height: int) -> None:
+            left = k.left
+            pointer = f.offset(self.left, 0, (first, left.outer), (self.start, left.inner))
+            if k.pack_left:
+                lanes = 1 << (height - 1).bit_length()
+                source, step = pointer, lanes * self.item
+
+                def pack(i: Integer, _: Any) -> None:
+                    column = f.load(f.offset(source, 0, (i, k.left.inner)), k.dtype, lanes, height)
+                    f.store(f.offset(self.packed_left, 0, (i, step)), column)
+
+                f.loop(0, self.depth, pack)
+                pointer, left = self.packed_left, left._replace(inner=step)
+            result = f.offset(self.result, 0, (first, self.columns * self.item))
+            self._each_panel(
+                lambda panel, vectors: self._tile(pointer, left, result, height, panel, vectors)
+            )
+
+        def tall() -> None:
+            rows(f.linear(0, (tile, k.height)), k.height)
+
+        if k.tall == k.tiles:
+            tall()
+        else:
+            f.if_less(
+                tile,
+                k.tall,
+                tall,
+                lambda: rows(f.linear(k.tall, (tile, k.height - 1)), k.height - 1),
+            )
+
+    def _tile(
+        self, rows: str, left: Operand, result: str, height: int, panel: Integer, vectors: list[int]
+    ) -> None:
+        f, k = self.f, self.k
+        columns = self._panel(panel, k.pack_right)
+        column_step = k.width * self.item if k.pack_right else k.right.inner
+        vector_bytes = k.lanes * self.item
+
+        def accumulate(i: Integer, totals: list[Value]) -> list[Value]:
+            a, b = f.offset(rows, 0, (i, left.inner)), f.offset(columns, 0, (i, column_step))
+            right = [
+                f.load(
+                    f.offset(b, v * vector_bytes), k.dtype, k.lanes, None if k.pack_right else valid
+                )
+                for v, valid in enumerate(vectors)
+            ]
+            new: list[Value] = []
+            for row in range(height):
+                factor = f.splat(f.load(f.offset(a, row * left.outer), k.dtype), k.lanes)
+                for vector in right:
+                    new.append(f.intrinsic("fmuladd", [factor, vector, totals[len(new)]]))
+            return new
+
+        zeros = [identity("add", k.dtype, k.lanes)] * (height * len(vectors))
+        totals = f.loop(0, self.depth, accumulate, zeros)
+        corner = f.offset(result, 0, (panel, k.width * self.item))
+
+        def write(add: bool) -> None:
+            for i, total in enumerate(totals):
+                row, v = divmod(i, len(vectors))
+                place = f.offset(corner, row * self.columns * self.item + v * vector_bytes)
+                if add:
+                    total = f.value(
+                        f"fadd {total}, {f.load(place, k.dtype, k.lanes, vectors[v]).name}", total
+                    )
+                f.store(place, total, vectors[v])
+
+        f.if_less(self.start, 1, lambda: write(False), lambda: write(True))

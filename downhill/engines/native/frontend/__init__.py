@@ -1,0 +1,1 @@
+"""From the graph of either library to tensors of known shapes."""

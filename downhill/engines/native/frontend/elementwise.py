@@ -1,0 +1,172 @@
+"""The libraries' elementwise operations, by the names of their scalar operations."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from ...program import Unsupported
+from .. import tensor as t
+from ..tensor import Tensor, apply, where
+from .context import Context, as_tensor
+
+
+def _op(name: str) -> Callable[..., Tensor]:
+    return partial(apply, name)
+
+
+def _libm(name: str) -> Callable[..., Tensor]:
+    return partial(apply, "libm", attr=name)
+
+
+def _variadic(name: str, for_booleans: str) -> Callable[..., Tensor]:
+    def combine(*args: Tensor) -> Tensor:
+        op = for_booleans if args[0].dtype == t.BOOL else name
+        # Smallest first, so that scalars meet each other before they meet arrays.
+        return reduce(_op(op), sorted(args, key=lambda x: (x.op != "fill") * x.size))
+
+    return combine
+
+
+def _rounding(name: str) -> Callable[[Tensor], Tensor]:
+    return lambda x: apply(name, x) if x.dtype.kind == "f" else x
+
+
+def _power(x: Tensor, y: Tensor) -> Tensor:
+    n, floating = y.value, x.dtype.kind == "f"
+    shape = np.broadcast_shapes(x.shape, y.shape)
+    if n is not None and abs(n) <= 16 and n * 2 % 1 == 0 and (floating or n >= 0):
+        result = apply("sqrt", x) if n % 1 else t.fill(1, x.dtype)
+        for bit in reversed(f"{int(abs(n)):b}"):
+            result, x = result * x if bit == "1" else result, x * x
+        return t.broadcast(1 / result if n < 0 else result, shape)
+    if not floating:
+        raise Unsupported("Pow of integers")
+    return apply("libm", x, y, attr="pow")
+
+
+def _modulo(x: Tensor, y: Tensor) -> Tensor:
+    """With the sign of `y`, as in Python."""
+    if x.dtype.kind == "f":
+        rest = apply("libm", x, y, attr="fmod")
+    else:
+        rest = x - _truncated_quotient(x, y) * y
+    return where(apply("not_equal", rest, 0) & ((rest < 0) ^ (y < 0)), rest + y, rest)
+
+
+def _floor_divide(x: Tensor, y: Tensor) -> Tensor:
+    if x.dtype.kind == "f":
+        return where(t.equal(y, 0), x / y, apply("rint", (x - _modulo(x, y)) / y))
+    quotient = _truncated_quotient(x, y)
+    inexact = apply("not_equal", quotient * y, x)
+    return where(inexact & ((x < 0) ^ (y < 0)), quotient - 1, quotient)
+
+
+def _truncated_quotient(x: Tensor, y: Tensor) -> Tensor:
+    # The processor traps on x / 0, and on the lowest integer / -1.
+    negates = t.equal(y, -1) & (y < 0)
+    return where(negates, -x, apply("quotient", x, where(t.equal(y, 0) | negates, 1, y)))
+
+
+def _sign(x: Tensor) -> Tensor:
+    return where(x > 0, 1, where(x < 0, -1, abs(x)))
+
+
+def _log1mexp(x: Tensor) -> Tensor:
+    far = apply("log1p", -apply("exp", x))
+    return where(x < -math.log(2), far, apply("log", -apply("expm1", x)))
+
+
+_C_NAMES = {
+    **{name: name.lower() for name in ("Sin", "Cos", "Tan", "Sinh", "Cosh", "Erfc")},
+    **{f"Arc{name}": f"a{name.lower()}" for name in ("Sin", "Cos", "Tan", "Sinh", "Cosh", "Tanh")},
+    **{"ArcTan2": "atan2", "Exp2": "exp2", "Gamma": "tgamma", "GammaLn": "lgamma"},
+}
+
+#: These take their arguments in the dtype of their result.
+ARITHMETIC: dict[str, Callable[..., Tensor]] = {
+    **{name: _libm(c_name) for name, c_name in _C_NAMES.items()},
+    **{name: _op(name.lower()) for name in ("Exp", "Expm1", "Log", "Log1p", "Tanh", "Erf", "Sqrt")},
+    **{name: _rounding(name.lower()) for name in ("Floor", "Ceil", "Trunc")},
+    **dict.fromkeys(["Identity", "Cast"], lambda x: x),
+    **dict.fromkeys(["Sgn", "Sign"], _sign),
+    **dict.fromkeys(["Inv", "Reciprocal"], lambda x: 1 / x),
+    **dict.fromkeys(["Sigmoid", "ScalarSigmoid"], lambda x: 1 / (1 + apply("exp", -x))),
+    **dict.fromkeys(
+        ["Softplus", "ScalarSoftplus"],
+        lambda x: apply("maximum", x, 0) + apply("log1p", apply("exp", -abs(x))),
+    ),
+    "Add": _variadic("add", "bitwise_or"),
+    "Mul": _variadic("multiply", "bitwise_and"),
+    "Maximum": _variadic("maximum", "bitwise_or"),
+    "Minimum": _variadic("minimum", "bitwise_and"),
+    "AND": _variadic("bitwise_and", "bitwise_and"),
+    "OR": _variadic("bitwise_or", "bitwise_or"),
+    "XOR": operator.xor,
+    "Invert": lambda x: x ^ -1,
+    "Sub": operator.sub,
+    "TrueDiv": operator.truediv,
+    "IntDiv": _floor_divide,
+    "Mod": _modulo,
+    "Pow": _power,
+    "Neg": operator.neg,
+    "Abs": abs,
+    "Sqr": lambda x: x * x,
+    "Clip": lambda x, low, high: where(x < low, low, where(x > high, high, x)),
+    "RoundHalfToEven": _rounding("rint"),
+    "RoundHalfAwayFromZero": lambda x: apply("libm", x, attr="round"),
+    "Log2": lambda x: apply("log", x) / math.log(2),
+    "Log10": lambda x: apply("log", x) / math.log(10),
+    "Log1mexp": _log1mexp,
+    "Deg2Rad": lambda x: x * (math.pi / 180),
+    "Rad2Deg": lambda x: x * (180 / math.pi),
+    "ScalarSoftsign": lambda x: x / (1 + abs(x)),
+}
+
+#: These take their arguments in a dtype that holds them all.
+TESTS: dict[str, Callable[..., Tensor]] = {
+    "LT": operator.lt,
+    "GT": operator.gt,
+    "LE": operator.le,
+    "GE": operator.ge,
+    "EQ": t.equal,
+    "NEQ": _op("not_equal"),
+    "IsNan": t.is_nan,
+    "IsInf": lambda x: t.equal(abs(t.cast(x, np.promote_types(x.dtype, "float32"))), math.inf),
+}
+
+NAMES = {*ARITHMETIC, *TESTS, "Switch", "Second"}
+
+
+def translate(context: Context, node: Any, *values: Any) -> Tensor:
+    name, dtype = context.library.operation(node), np.dtype(node.outputs[0].dtype)
+    shape = _joint_shape(node, [value.shape for value in values])
+    if name == "Second":
+        result = as_tensor(values[1], dtype)
+    elif name == "Switch":
+        result = where(as_tensor(values[0], bool), *(as_tensor(x, dtype) for x in values[1:]))
+    elif name in TESTS:
+        common = reduce(np.promote_types, [x.dtype for x in values])
+        result = TESTS[name](*(as_tensor(x, common) for x in values))
+    else:
+        args = [as_tensor(x, dtype) for x in values]
+        if name in ("IntDiv", "Mod") and dtype.kind != "f":
+            context.forbid(t.equal(args[1], 0), ZeroDivisionError("integer division by zero"))
+        result = ARITHMETIC[name](*args)
+    return t.broadcast(t.cast(result, dtype), shape)
+
+
+def _joint_shape(node: Any, shapes: list[t.Shape]) -> t.Shape:
+    """Only axes declared broadcastable may stretch: the gradient doesn't sum over the others."""
+    joint = []
+    for axis, sizes in enumerate(zip(*shapes)):
+        fixed = {n for n, x in zip(sizes, node.inputs) if not x.type.broadcastable[axis]}
+        if len(fixed) > 1:
+            raise ValueError(f"the shapes {', '.join(map(str, shapes))} don't match in {node}")
+        joint.append(fixed.pop() if fixed else 1)
+    return tuple(joint)

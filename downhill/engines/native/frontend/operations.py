@@ -1,0 +1,252 @@
+"""The translation of each operation of Theano and PyTensor, by its name."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from itertools import accumulate
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from ...program import Unsupported
+from .. import tensor as t
+from ..tensor import Tensor, apply
+from . import elementwise, indexing
+from .context import Context, Translation, as_tensor, known
+
+TRANSLATIONS: dict[str, Translation] = {
+    **dict.fromkeys(elementwise.NAMES, elementwise.translate),
+    **dict.fromkeys(["Subtensor", "AdvancedSubtensor", "AdvancedSubtensor1"], indexing.read),
+    **dict.fromkeys(
+        ["IncSubtensor", "AdvancedIncSubtensor", "AdvancedIncSubtensor1"], indexing.write
+    ),
+}
+
+
+def _translates(names: str) -> Callable[[Translation], Translation]:
+    def register(function: Translation) -> Translation:
+        TRANSLATIONS.update(dict.fromkeys(names.split(), function))
+        return function
+
+    return register
+
+
+# Shapes and layout.
+
+
+@_translates("ViewOp ZeroGrad DisconnectedGrad UndefinedGrad ConsiderConstant GradClip GradScale")
+@_translates("DeepCopyOp Rebroadcast ScalarFromTensor TensorFromScalar")
+def _identity(context: Context, node: Any, x: Any) -> Any:
+    return x
+
+
+@_translates("Shape")
+def _shape(context: Context, node: Any, x: Any) -> np.ndarray:
+    if not hasattr(x, "shape"):
+        raise Unsupported("the shape of a generator's state")
+    return np.array(x.shape, t.INDEX)
+
+
+@_translates("Shape_i")
+def _length(context: Context, node: Any, x: Any) -> np.ndarray:
+    return np.array(x.shape[node.op.i], t.INDEX)
+
+
+@_translates("SpecifyShape")
+def _specify_shape(context: Context, node: Any, x: Any, *sizes: Any) -> Any:
+    wanted = np.ravel([known(size) for size in sizes])
+    if any(size is not None and size != n for size, n in zip(wanted, x.shape)):
+        raise ValueError(f"found shape {x.shape} where {tuple(wanted.tolist())} is declared")
+    return x
+
+
+@_translates("Assert CheckAndRaise CheckParameterValue")
+def _check(context: Context, node: Any, x: Any, *conditions: Any) -> Any:
+    error = getattr(node.op, "exc_type", AssertionError)(node.op.msg)
+    for condition in conditions:
+        context.forbid(t.equal(as_tensor(condition), 0), error)
+    return x
+
+
+@_translates("MakeSlice")
+def _slice(context: Context, node: Any, *bounds: Any) -> slice:
+    return slice(*bounds)
+
+
+@_translates("DimShuffle")
+def _dimshuffle(context: Context, node: Any, x: Tensor) -> Tensor:
+    return t.transpose(x, [None if axis == "x" else int(axis) for axis in node.op.new_order])
+
+
+@_translates("Reshape")
+def _reshape(context: Context, node: Any, x: Any, *shape: Any) -> Tensor:
+    sizes = [n for size in shape for n in np.ravel(known(size)).tolist()]
+    rest = x.size // max(1, prod(n for n in sizes if n != -1))
+    return t.reshape(as_tensor(x), [rest if n == -1 else n for n in sizes])
+
+
+@_translates("Flatten")
+def _flatten(context: Context, node: Any, x: Tensor) -> Tensor:
+    kept = node.outputs[0].ndim - 1
+    return t.reshape(x, [*x.shape[:kept], prod(x.shape[kept:])])
+
+
+@_translates("JoinDims")
+def _join_axes(context: Context, node: Any, x: Tensor) -> Tensor:
+    start, stop = node.op.start_axis, node.op.start_axis + node.op.n_axes
+    return t.reshape(x, [*x.shape[:start], prod(x.shape[start:stop]), *x.shape[stop:]])
+
+
+@_translates("SplitDims")
+def _split_axis(context: Context, node: Any, x: Any, sizes: Any) -> Tensor:
+    axis = node.op.axis
+    return _reshape(context, node, x, [*x.shape[:axis], *known(sizes), *x.shape[axis + 1 :]])
+
+
+@_translates("Alloc")
+def _alloc(context: Context, node: Any, x: Any, *shape: Any) -> Tensor:
+    return t.broadcast(as_tensor(x), [known(size) for size in shape])
+
+
+@_translates("AllocEmpty")
+def _alloc_empty(context: Context, node: Any, *shape: Any) -> Tensor:
+    return t.fill(0, node.outputs[0].dtype, [known(size) for size in shape])
+
+
+@_translates("MakeVector")
+def _make_vector(context: Context, node: Any, *items: Any) -> Tensor:
+    return t.concatenate([t.reshape(as_tensor(x, node.outputs[0].dtype), [1]) for x in items], 0)
+
+
+@_translates("Join")
+def _join(context: Context, node: Any, *parts: Any) -> Tensor:
+    output = node.outputs[0]
+    axis, parts = (
+        (node.op.axis, parts) if hasattr(node.op, "axis") else (known(parts[0]), parts[1:])
+    )
+    return t.concatenate([as_tensor(x, output.dtype) for x in parts], axis % output.ndim)
+
+
+@_translates("Split")
+def _split(context: Context, node: Any, x: Any, *where: Any) -> list[Tensor]:
+    axis = (node.op.axis if hasattr(node.op, "axis") else known(where[0])) % x.ndim
+    lengths = known(where[-1])
+    if sum(lengths) != x.shape[axis] or min(lengths) < 0:
+        raise ValueError(f"can't split an axis of size {x.shape[axis]} into {lengths}")
+    starts = accumulate(lengths, initial=0)
+    return [t.part(as_tensor(x), axis, start, n) for start, n in zip(starts, lengths)]
+
+
+# Reductions.
+
+
+def _axes(node: Any, x: Tensor) -> Sequence[int]:
+    axis = getattr(node.op, "axis", -1)
+    return range(x.ndim) if axis is None else [int(i) % x.ndim for i in np.ravel(axis)]
+
+
+def _without(x: Tensor, axes: Sequence[int]) -> Tensor:
+    return t.transpose(x, [axis for axis in range(x.ndim) if axis not in axes])
+
+
+_REDUCTIONS = {
+    **{"Sum": "add", "Prod": "multiply", "ProdWithoutZeros": "multiply"},
+    **{"Max": "maximum", "Any": "maximum", "Min": "minimum", "All": "minimum"},
+}
+
+
+@_translates(" ".join(_REDUCTIONS))
+def _reduce(context: Context, node: Any, x: Tensor) -> Tensor:
+    name, axes = context.library.operation(node), _axes(node, x)
+    x = t.cast(x, node.outputs[0].dtype)
+    if name == "ProdWithoutZeros":  # which is 0 if there are only zeros
+        nonzero = t.cast(x, bool)
+        product = t.reduce("multiply", t.where(nonzero, x, 1), axes)
+        return _without(t.where(t.reduce("maximum", nonzero, axes), product, 0), axes)
+    return _without(t.reduce(_REDUCTIONS[name], x, axes), axes)
+
+
+@_translates("Argmax")
+def _argmax(context: Context, node: Any, x: Tensor) -> Tensor:
+    axes = sorted(_axes(node, x))
+    steps = dict(zip(axes, t.row_major([x.shape[axis] for axis in axes])))
+    shape = [n if axis in axes else 1 for axis, n in enumerate(x.shape)]
+    dtype = "int32" if prod(shape) < 2**31 else t.INDEX
+    place = Tensor("iota", (), shape, dtype, (0, tuple(steps.get(i, 0) for i in range(x.ndim))))
+    best = t.equal(x, t.reduce("maximum", x, axes)) | t.is_nan(x)
+    return _without(
+        t.cast(t.reduce("minimum", t.where(best, place, prod(shape)), axes), t.INDEX), axes
+    )
+
+
+@_translates("MaxAndArgmax")
+def _max_and_argmax(context: Context, node: Any, x: Tensor) -> list[Tensor]:
+    axes = _axes(node, x)
+    return [_without(t.reduce("maximum", x, axes), axes), _argmax(context, node, x)]
+
+
+@_translates("Softmax LogSoftmax SoftmaxWithBias")
+def _softmax(context: Context, node: Any, x: Any, bias: Any = 0) -> Tensor:
+    dtype = node.outputs[0].dtype
+    x = as_tensor(x, dtype) + as_tensor(bias, dtype)
+    axes = _axes(node, x)
+    shifted = x - t.reduce("maximum", x, axes)
+    total = t.reduce("add", apply("exp", shifted), axes)
+    if context.library.operation(node) == "LogSoftmax":
+        return shifted - apply("log", total)
+    return apply("exp", shifted) * (1 / total)
+
+
+@_translates("SoftmaxGrad")
+def _softmax_gradient(context: Context, node: Any, *args: Any) -> Tensor:
+    slope, softmax = (as_tensor(x, node.outputs[0].dtype) for x in args)
+    return slope * softmax - t.reduce("add", slope * softmax, [-1]) * softmax
+
+
+@_translates("CrossentropyCategorical1Hot")
+def _cross_entropy(context: Context, node: Any, p: Any, labels: Any) -> Tensor:
+    return -apply("log", t.gather(as_tensor(p), *_labelled(context, p, labels)))
+
+
+@_translates("CrossentropyCategorical1HotGrad")
+def _cross_entropy_gradient(context: Context, node: Any, slope: Any, p: Any, labels: Any) -> Tensor:
+    p = as_tensor(p)
+    walks, shape, indices = _labelled(context, p, labels)
+    values = -as_tensor(slope, p.dtype) / t.gather(p, walks, shape, indices)
+    return t.scatter("add", t.fill(0, p.dtype, p.shape), values, walks, indices)
+
+
+def _labelled(context: Context, p: Any, labels: Any) -> indexing.Selection:
+    return indexing.select(context, p.shape, [np.arange(p.shape[0]), labels])
+
+
+# Products.
+
+
+@_translates("Dot Dot22")
+def _dot(context: Context, node: Any, *args: Any) -> Tensor:
+    a, b = (as_tensor(x, node.outputs[0].dtype) for x in args)
+    product = t.dot(t.with_rank(a, 3), t.transpose(b, [None, 0, 1 if b.ndim == 2 else None]))
+    return t.reshape(product, a.shape[:-1] + b.shape[1:])
+
+
+@_translates("BatchedDot")
+def _batched_dot(context: Context, node: Any, *args: Any) -> Tensor:
+    a, b = (as_tensor(x, node.outputs[0].dtype) for x in args)
+    left = a if a.ndim == 3 else t.transpose(a, [0, None, 1])
+    right = b if b.ndim == 3 else t.transpose(b, [0, 1, None])
+    return t.reshape(t.dot(left, right), a.shape[:-1] + b.shape[2:])
+
+
+@_translates("Blockwise")
+def _matmul(context: Context, node: Any, *args: Any) -> Tensor:
+    if type(node.op.core_op).__name__ != "Dot":
+        raise Unsupported(str(node.op.core_op))
+    a, b = (as_tensor(x, node.outputs[0].dtype) for x in args)
+    stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    left, right = (
+        t.reshape(t.broadcast(x, stack + x.shape[-2:]), (prod(stack), *x.shape[-2:]))
+        for x in (a, b)
+    )
+    return t.reshape(t.dot(left, right), (*stack, a.shape[-2], b.shape[-1]))

@@ -1,0 +1,141 @@
+"""`exp`, `log` and their relatives as plain arithmetic, which vectorises.
+
+Each is within 4 units in the last place, and treats NaN and infinity as the C library does.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from .. import tensor as t
+from ..tensor import Tensor, apply, where
+
+# ln 2 in two parts. The first has so few bits that its multiples are exact.
+_LN2 = {
+    "float32": (0.693359375, -2.1219444005469057e-4),
+    "float64": (0.6931471803691238, 1.9082149292705877e-10),
+}
+
+
+def expand(x: Tensor, args: Sequence[Tensor]) -> Tensor:
+    """The elementwise operation of `x`, on scalar `args`."""
+    if x.op in _FUNCTIONS:
+        return _FUNCTIONS[x.op](*args)
+    return Tensor(x.op, args, (), x.dtype, x.attr)
+
+
+def _fma(a: Any, b: Any, c: Any) -> Tensor:
+    return apply("fma", a, b, c)
+
+
+def _polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
+    """With the constant term first."""
+    total = t.fill(coefficients[-1], x.dtype)
+    for coefficient in reversed(coefficients[:-1]):
+        total = _fma(total, x, coefficient)
+    return total
+
+
+def _bits(x: Tensor) -> Tensor:
+    return apply("bitcast", x, dtype=f"int{8 * x.dtype.itemsize}")
+
+
+def _clamp(x: Tensor, low: float, high: float) -> Tensor:
+    return apply("minimum", apply("maximum", x, low), high)
+
+
+def _reduce_exponent(x: Tensor) -> tuple[Tensor, Tensor]:
+    """An integer n and a small p, such that exp(x) = 2ⁿ (1 + p)."""
+    high, low = _LN2[x.dtype.name]
+    # Adding this much rounds to an integer, and leaves it in the lowest bits.
+    large = 1.5 * 2.0 ** np.finfo(x.dtype).nmant
+    shifted = _fma(x, 1 / math.log(2), large)
+    n = shifted - large
+    r = _fma(n, -low, _fma(n, -high, x))
+    degree = 7 if x.dtype == "float32" else 13
+    series = _polynomial(r, [1 / math.factorial(k) for k in range(2, degree + 1)])
+    return _bits(shifted) - int(x.dtype.type(large).view(f"i{x.dtype.itemsize}")), _fma(
+        r * r, series, r
+    )
+
+
+def _power_of_two(n: Tensor, dtype: np.dtype) -> Tensor:
+    info = np.finfo(dtype)
+    return apply("bitcast", (n + (info.maxexp - 1)) << info.nmant, dtype=dtype)
+
+
+def _exp(x: Tensor) -> Tensor:
+    limit = (np.finfo(x.dtype).maxexp + 64) * math.log(2)
+    n, p = _reduce_exponent(_clamp(x, -limit, limit))
+    half = n >> 1  # 2ⁿ itself may be out of range
+    scale = _power_of_two(half, x.dtype)
+    return _fma(p, scale, scale) * _power_of_two(n - half, x.dtype)
+
+
+def _moderate_expm1(x: Tensor) -> Tensor:
+    n, p = _reduce_exponent(x)
+    scale = _power_of_two(n, x.dtype)
+    return _fma(p, scale, scale - 1)
+
+
+def _expm1(x: Tensor) -> Tensor:
+    return where(x > 40, _exp(x), _moderate_expm1(_clamp(x, -40, 40)))
+
+
+def _tanh(x: Tensor) -> Tensor:
+    grown = _moderate_expm1(apply("minimum", abs(x + x), 40))
+    return apply("copysign", grown / (grown + 2), x)
+
+
+def _log(x: Tensor) -> Tensor:
+    info = np.finfo(x.dtype)
+    subnormal = x < info.tiny
+    bits = _bits(where(subnormal, x * 2.0**64, x))
+    # x = 2ⁿ m, with m between √½ and √2.
+    n = (bits - int(x.dtype.type(math.sqrt(0.5)).view(bits.dtype))) >> info.nmant
+    m = apply("bitcast", bits - (n << info.nmant), dtype=x.dtype)
+    count = t.cast(t.cast(n, "int32"), x.dtype)
+    count = where(subnormal, count - 64, count)
+    s = (m - 1) / (m + 1)  # log m = 2 atanh s
+    series = _polynomial(s * s, [2 / k for k in range(3, 11 if x.dtype == "float32" else 23, 2)])
+    high, low = _LN2[x.dtype.name]
+    result = _fma(count, high, _fma(s, 2, _fma(s * (s * s), series, count * low)))
+    special = where(t.equal(x, 0), -math.inf, where(x < 0, math.nan, x))
+    return where((x > 0) & (x < math.inf), result, special)
+
+
+def _log1p(x: Tensor) -> Tensor:
+    rounded = x + 1
+    correction = (x - (rounded - 1)) / rounded
+    return _log(rounded) + where(t.is_nan(correction), 0, correction)
+
+
+@cache
+def _erf_coefficients() -> list[float]:
+    """Of the polynomial P with erf(x) = tanh(x P(x²)), fitted where float32 can tell."""
+    x = np.linspace(0.01, 4, 400)
+    erf = np.array([math.erf(value) for value in x])
+    weights = x * (1 - erf * erf) / erf + 1e-6
+    return np.polynomial.polynomial.polyfit(x * x, np.arctanh(erf) / x, 7, w=weights).tolist()
+
+
+def _erf(x: Tensor) -> Tensor:
+    if x.dtype != "float32":
+        return apply("libm", x, attr="erf")
+    near = _clamp(x, -4, 4)
+    return _tanh(near * _polynomial(near * near, _erf_coefficients()))
+
+
+_FUNCTIONS = {
+    "exp": _exp,
+    "expm1": _expm1,
+    "tanh": _tanh,
+    "log": _log,
+    "log1p": _log1p,
+    "erf": _erf,
+}

@@ -1,0 +1,194 @@
+"""Putting statements in order, and into as few loops as is safe.
+
+A step first computes its outputs, then may halt, and only after that changes any state.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Union
+
+from .. import tensor as t
+from ..tensor import Cell, Tensor
+from .statements import Formulas, Statement, choose_stored
+
+_MOST_STATEMENTS = 24
+
+
+@dataclass(eq=False)
+class Loop:
+    """Statements that run in one loop nest. A scatter has one to itself, run in order."""
+
+    statements: list[Statement]
+    scatters: bool = False
+
+    @property
+    def shape(self) -> t.Shape:
+        return self.statements[0].loop
+
+    @property
+    def reduced(self) -> tuple[int, ...]:
+        return max(statement.reduced for statement in self.statements)
+
+    def welcomes(self, new: Statement) -> bool:
+        if self.scatters or new.loop != self.shape or len(self.statements) >= _MOST_STATEMENTS:
+            return False
+        if new.reduced and self.reduced not in ((), new.reduced):
+            return False
+        touched = {x for s in self.statements for x in (s.tensor, *s.reads)}
+        return not new.loop or any(x in touched for x, aligned in new.reads.items() if aligned)
+
+
+@dataclass(eq=False)
+class Product:
+    """A ``dot``. Its operands are loads, in a loop over the stack, the rows and the columns."""
+
+    result: Tensor
+    operands: list[Tensor]
+
+
+@dataclass(eq=False)
+class Pause:
+    """A return to Python if `flag` is set: to compute the ``host`` tensor, or with none, to halt."""
+
+    flag: Tensor
+    host: Tensor | None = None
+
+
+Stage = Union[Loop, Product, Pause]
+
+
+@dataclass
+class Schedule:
+    stages: list[Stage] = field(default_factory=list)
+    #: Tensors that live in another's memory: a scatter in its base's, a reshape in its argument's.
+    hosts: dict[Tensor, Tensor] = field(default_factory=dict)
+
+
+def schedule(
+    outputs: dict[Tensor, Tensor], halt: Tensor, updates: dict[Tensor, Tensor]
+) -> Schedule:
+    """`outputs` and `updates` map sources to what is written to them. `halt` is a boolean."""
+    return _Scheduler(outputs, halt, updates).result
+
+
+def _copy(x: Tensor) -> Tensor:
+    return Tensor("copy", (x,), x.shape, x.dtype)
+
+
+def _with_copies(roots: list[Tensor]) -> list[Tensor]:
+    """Give each operation that takes over its argument's memory, or shows it to Python, its own."""
+    order = t.in_order(roots)
+    users = Counter([*roots, *(arg for x in order for arg in x.args)])
+    new: dict[Tensor, Tensor] = {}
+    for x in order:
+        args = [new[arg] for arg in x.args]
+        if x.op == "host":
+            args = [_copy(arg) for arg in args]
+        elif x.op in ("scatter", "reshape"):
+            base = x.args[0]
+            if x.op == "reshape" or base.op not in ("scatter", "empty") or users[base] > 1:
+                args[0] = Tensor("copy", args[:1], base.shape, base.dtype, object())
+        new[x] = x.with_args(args) if args else x
+    return [new[root] for root in roots]
+
+
+class _Scheduler:
+    def __init__(
+        self, outputs: dict[Tensor, Tensor], halt: Tensor, updates: dict[Tensor, Tensor]
+    ) -> None:
+        self.result = Schedule()
+        self.stages = self.result.stages
+        self.made_in: dict[Tensor, int] = {}
+        self.partial: set[Tensor] = set()  # not complete until their stage has ended
+        #: For each array, the first stage that may overwrite it.
+        self.free_from: dict[Cell, int] = {}
+        self.barrier = 0
+
+        # New values go through copies, so that all are computed before any is written. Where that
+        # is needless, the copy ends up in the same loop as the write and is never stored.
+        updates = {old: new for old, new in updates.items() if new is not old and new.size}
+        in_place = {old: x for old, x in updates.items() if x.op == "scatter" and x.args[0] is old}
+        needed = {old: new.args[1:] if old in in_place else (new,) for old, new in updates.items()}
+        roots = [*outputs.values(), _copy(halt), *(_copy(x) for xs in needed.values() for x in xs)]
+        roots = _with_copies(roots)
+        self.stored = choose_stored(roots)
+        self.formulas = Formulas(self.stored)
+        *results, flag = roots[: len(outputs) + 1]
+        news = roots[len(outputs) + 1 :]
+
+        self._define([*results, flag])
+        for target, x in zip(outputs, results):
+            self._place(self.formulas.assignment(target, x))
+        self._append(Pause(flag))
+        self.barrier = len(self.stages)
+        order = [x for x in t.in_order(news) if x in self.stored]
+        self._define([x for x in order if x.op == "dot"])
+        self._define([x for x in order if not x.is_elementwise and x.op != "gather"])
+        self.barrier = len(self.stages)
+        self._define(sorted(order, key=lambda x: x.size))  # scalars before the loops that use them
+
+        copies = iter(news)
+        for old, new in updates.items():
+            args = [next(copies) for _ in needed[old]]
+            if old in in_place:
+                self._append(
+                    Loop([self.formulas.scattering(old, new.with_args([old, *args]))], True)
+                )
+            else:
+                self._place(
+                    self.formulas.assignment(old, args[0]), self.free_from.get(old.attr.cell, 0)
+                )
+
+    def _define(self, roots: list[Tensor]) -> None:
+        for x in t.in_order(roots, lambda x: () if x in self.made_in else x.args):
+            if x in self.stored and x not in self.made_in:
+                self.made_in[x] = self._stage_for(x)
+                if x.op in ("reduce", "reshape"):
+                    self.partial.add(x)
+
+    def _stage_for(self, x: Tensor) -> int:
+        if x.op in ("scatter", "reshape"):
+            self.result.hosts[x] = x.args[0]
+        if x.op == "empty":
+            return -1
+        if x.op == "reshape":
+            return self.made_in[x.args[0]]
+        if x.op == "scatter":
+            return self._append(Loop([self.formulas.scattering(x, x)], scatters=True))
+        if x.op == "host":
+            return self._append(Pause(x.args[0], x))
+        if x.op == "dot":
+            position = tuple(t.Walk(0, 1, axis) for axis in range(3))
+            return self._append(Product(x, [self.formulas.read(arg, position) for arg in x.args]))
+        return self._place(self.formulas.definition(x))
+
+    def _place(self, statement: Statement, earliest: int = 0) -> int:
+        """Add `statement` to the first loop that it can join, or else to a new one."""
+        earliest = max(earliest, self.barrier)
+        for x, aligned in statement.reads.items():
+            if x in self.made_in:
+                earliest = max(earliest, self.made_in[x] + (not aligned or x in self.partial))
+        for index in range(earliest, len(self.stages)):
+            stage = self.stages[index]
+            if isinstance(stage, Loop) and stage.welcomes(statement):
+                stage.statements.append(statement)
+                self._note_reads(index, statement.reads)
+                return index
+        return self._append(Loop([statement]))
+
+    def _append(self, stage: Stage) -> int:
+        self.stages.append(stage)
+        index = len(self.stages) - 1
+        if isinstance(stage, Loop):
+            self._note_reads(index, stage.statements[0].reads)
+        elif isinstance(stage, Product):
+            self._note_reads(index, {load.attr[0]: False for load in stage.operands})
+        return index
+
+    def _note_reads(self, index: int, reads: dict[Tensor, bool]) -> None:
+        for x, aligned in reads.items():
+            if x.op == "source":
+                cell = x.attr.cell
+                self.free_from[cell] = max(self.free_from.get(cell, 0), index + (not aligned))

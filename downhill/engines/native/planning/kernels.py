@@ -1,0 +1,196 @@
+"""Kernels: stages with their memory layouts, loop orders and vector axes decided.
+
+In a kernel's formulas, a ``load`` has an `Address` as its `attr`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import ceil, prod
+from typing import NamedTuple, Union
+
+from .. import tensor as t
+from ..tensor import Cell, Tensor
+from .fusion import Loop, Pause, Product, Schedule, Stage
+from .machine import Machine
+from .products import ProductKernel, plan_product
+from .statements import is_aligned
+from .storage import Storage
+
+_CYCLES = {"divide": 4, "sqrt": 5, "libm": 160, "quotient": 80, "fill": 0}
+
+
+class Level(NamedTuple):
+    """One loop of a nest. It counts along `axis`, which may stand for several merged ones."""
+
+    axis: int
+    size: int
+    reduced: bool
+
+
+class Store(NamedTuple):
+    target: Tensor
+    value: Tensor
+    combine: str | None
+    reduces: bool
+
+
+@dataclass(eq=False)
+class LoopKernel:
+    """`levels` go from the outermost inwards. The vectors run along the axis `vector`."""
+
+    cells: list[Cell]
+    stores: list[Store]
+    levels: list[Level]
+    vector: int | None
+    lanes: int
+    unroll: int
+    parts: int
+
+
+Kernel = Union[LoopKernel, ProductKernel]
+
+
+def plan_kernels(schedule: Schedule, storage: Storage, machine: Machine) -> list[Kernel | Pause]:
+    read_in: dict[Tensor, set[Stage]] = {}
+    for stage in schedule.stages:
+        for x in _reads(stage):
+            read_in.setdefault(x, set()).add(stage)
+    kept = set(schedule.hosts.values())
+    row_major = {host for x, host in schedule.hosts.items() if x.op == "reshape"}
+
+    kernels: list[Kernel | Pause] = []
+    for stage in schedule.stages:
+        if isinstance(stage, Loop):
+            needed = [
+                s.tensor
+                for s in stage.statements
+                if s.tensor.op in ("source", "scatter")
+                or s.tensor in kept
+                or read_in.get(s.tensor, set()) - {stage}
+            ]
+            kernels.append(_plan_loop(stage, set(needed), row_major, storage, machine))
+        elif isinstance(stage, Product):
+            kernels.append(plan_product(stage, storage, machine))
+        else:
+            kernels.append(stage)
+    return kernels
+
+
+def _reads(stage: Stage) -> list[Tensor]:
+    if isinstance(stage, Loop):
+        return [x for statement in stage.statements for x in statement.reads]
+    if isinstance(stage, Product):
+        return [load.attr[0] for load in stage.operands]
+    return [stage.flag, *(stage.host.args if stage.host else ())]
+
+
+def _plan_loop(
+    loop: Loop, needed: set[Tensor], row_major: set[Tensor], storage: Storage, machine: Machine
+) -> LoopKernel:
+    """Try each axis as the one for vectors. New arrays are laid out to suit the best."""
+    stores = _forward(loop, needed)
+    formulas = t.in_order(x for store in stores for x in (store.target, store.value))
+    loads = [x for x in formulas if x.op == "load"]
+    fresh = {s.target.attr[0]: s.target for s in stores if not storage.has(s.target.attr[0])}
+    lanes = machine.vector_bytes // min(8, max(4, min(x.dtype.itemsize for x in loads)))
+    work = sum(_CYCLES.get(x.op, 0.4) for x in formulas)
+
+    def lay_out(order: Sequence[int]) -> None:
+        for x, load in fresh.items():
+            rank = [
+                -1 if w.axis is None or x in row_major else order.index(w.axis)
+                for w in load.attr[1]
+            ]
+            storage.lay_out(x, sorted(range(x.ndim), key=rank.__getitem__))
+
+    def attempt(order: Sequence[int]) -> tuple[float, list[Level]]:
+        lay_out(order)
+        steps = [storage.steps(x) for x in loads] + [
+            dict(x.attr[1]) for x in formulas if x.op == "iota"
+        ]
+        levels = _merge(
+            [Level(axis, loop.shape[axis], axis in loop.reduced) for axis in order], steps
+        )
+        if not levels:
+            return work, levels
+        axis, size, reduced = levels[-1]
+        moving = _moving_along(formulas, storage, axis)
+        scattered = [
+            x
+            for x, step in zip(loads, steps)
+            if step.get(axis, 0) not in (0, x.dtype.itemsize) or moving.intersection(x.args)
+        ]
+        # Idle lanes count extra, since the kernels that follow inherit the layout.
+        cycles = ceil(size / lanes) * (work + 2) + size * len(scattered) + 8 * reduced
+        return cycles * prod(loop.shape) / size, levels
+
+    axes = list(range(len(loop.shape)))
+    orders = [[*axes[:i], *axes[i + 1 :], i] for i in reversed(axes)]
+    order = (
+        axes if loop.scatters or not orders else min(orders, key=lambda order: attempt(order)[0])
+    )
+    cycles, levels = attempt(order)
+
+    vector = levels[-1] if levels else None
+    levels.sort(key=lambda level: level.reduced)
+    unroll = 1 if work > 24 or loop.scatters else 4 if loop.reduced and work < 6 else 2
+    units = 1
+    if levels and not levels[0].reduced and not loop.scatters:
+        units = levels[0].size // (lanes * unroll if levels[0] is vector else 1)
+    if vector:
+        lanes = min(lanes, 1 << (vector.size - 1).bit_length())
+
+    cells: list[Cell] = []
+    addressed = storage.addressed(
+        [x for store in stores for x in (store.target, store.value)], cells
+    )
+    stores = [s._replace(target=addressed[s.target], value=addressed[s.value]) for s in stores]
+    return LoopKernel(
+        cells, stores, levels, vector and vector.axis, lanes, unroll, machine.parts(cycles, units)
+    )
+
+
+def _forward(loop: Loop, needed: set[Tensor]) -> list[Store]:
+    """Pass values from one statement to the next in registers, and store only those `needed`."""
+    held: dict[Tensor, Tensor] = {}
+    new: dict[Tensor, Tensor] = {}
+    stores = []
+    for s in loop.statements:
+        for x in t.in_order([s.value, *s.target.args], lambda x: () if x in new else x.args):
+            if x.op == "load" and x.attr[0] in held and is_aligned(x, s.loop):
+                new[x] = held[x.attr[0]]
+            elif x not in new:
+                new[x] = x.with_args(new[arg] for arg in x.args)
+        if s.tensor.op != "source":
+            held[s.tensor] = new[s.value]
+        if s.tensor in needed:
+            target = s.target.with_args(new[arg] for arg in s.target.args)
+            stores.append(Store(target, new[s.value], s.combine, bool(s.reduced)))
+    return stores
+
+
+def _merge(levels: list[Level], steps: list[dict[int, int]]) -> list[Level]:
+    """Make one loop of neighbours that every access walks through evenly."""
+    merged: list[Level] = []
+    for level in levels:
+        outer = merged[-1] if merged else None
+        if (
+            outer
+            and outer.reduced == level.reduced
+            and all(s.get(outer.axis, 0) == s.get(level.axis, 0) * level.size for s in steps)
+        ):
+            merged[-1] = level._replace(size=outer.size * level.size)
+        else:
+            merged.append(level)
+    return merged
+
+
+def _moving_along(formulas: list[Tensor], storage: Storage, axis: int) -> set[Tensor]:
+    moving = set()
+    for x in formulas:
+        steps = storage.steps(x) if x.op == "load" else dict(x.attr[1]) if x.op == "iota" else {}
+        if steps.get(axis) or moving.intersection(x.args):
+            moving.add(x)
+    return moving

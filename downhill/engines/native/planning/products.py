@@ -1,0 +1,118 @@
+"""Cutting a matrix product into tiles that fit the registers and blocks that fit the caches."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from math import ceil
+from typing import NamedTuple
+
+import numpy as np
+
+from ..tensor import Cell, Tensor
+from .fusion import Product
+from .machine import Machine
+from .storage import Storage
+
+_LEVEL_1_BYTES = 32 * 1024
+_PACKED_BYTES = 128 * 1024  # a block of the right operand, which should stay in the level-2 cache
+_DEPTH = 256
+
+
+class Operand(NamedTuple):
+    """`first` loads the first element. The steps are in bytes; `outer` is by row or by column."""
+
+    first: Tensor
+    stack: int
+    outer: int
+    inner: int
+
+
+@dataclass(eq=False)
+class ProductKernel:
+    """``result[s, i, j] = Σₖ left[s, i, k] right[s, k, j]``, with vectors along j.
+
+    A tile is `height` rows (one fewer after the first `tall` tiles) by one panel of `width` columns.
+    The sum runs in blocks of `depth`. Operands marked as packed are first copied, block by block,
+    into the order in which they are read: `panels_per_block` panels, or one tile's rows.
+    The last two cells hold the result and, for each part, `scratch` bytes for those copies.
+    """
+
+    cells: list[Cell]
+    dtype: np.dtype
+    left: Operand
+    right: Operand
+    shape: tuple[int, int, int, int]  # stack, rows, inner, columns
+    lanes: int
+    tiles: int
+    tall: int
+    height: int
+    panels: int
+    width: int
+    depth: int
+    panels_per_block: int
+    pack_left: bool
+    pack_right: bool
+    scratch: int
+    split: str  # "stack", "rows" or "columns"
+    parts: int
+
+
+def plan_product(product: Product, storage: Storage, machine: Machine) -> ProductKernel:
+    result = product.result
+    stack, rows, columns = result.shape
+    inner, item = result.args[0].shape[2], result.dtype.itemsize
+    lanes = machine.vector_bytes // item
+
+    cells: list[Cell] = []
+    addressed = storage.addressed(product.operands, cells)
+    a, b = (storage.steps(load) for load in product.operands)
+    left = Operand(addressed[product.operands[0]], a[0], a[1], a[2])
+    right = Operand(addressed[product.operands[1]], b[0], b[2], b[1])
+
+    def cycles(rows: int, columns: int, right: Operand) -> float:
+        turning = 0 if right.outer == item else 0.5 if right.inner == item else 1.5
+        return inner * (rows * ceil(columns / lanes) / 2 + columns * turning)
+
+    # The transposed product may fill the vectors better, but others may have to turn its result.
+    turned = cycles(columns, rows, left) + rows * columns < cycles(rows, columns, right)
+    if turned:
+        left, right, rows, columns = right, left, columns, rows
+    storage.lay_out(result, [0, 2, 1] if turned else [0, 1, 2])
+
+    vectors = min(ceil(columns / lanes), machine.registers // 8)
+    if ceil(columns / lanes) == 3:
+        vectors = 3
+    tiles = ceil(rows / min(12, (machine.registers - vectors - 1) // vectors))
+    height, width = ceil(rows / tiles), vectors * lanes
+    panels = ceil(columns / width)
+    depth = inner if inner <= 1.5 * _DEPTH else ceil(inner / ceil(inner / _DEPTH) / lanes) * lanes
+    spread = depth * abs(right.inner) > _LEVEL_1_BYTES and columns > width
+    pack_right = right.outer != item or (spread and tiles > 2)
+    pack_left = left.outer == item and depth * abs(left.inner) > _LEVEL_1_BYTES and panels > 2
+    per_block = min(panels, max(1, _PACKED_BYTES // (depth * width * item)))
+    scratch = ceil(depth * item * (per_block * width * pack_right + 16 * pack_left) / 64) * 64
+
+    units = {"stack": stack, "rows": tiles, "columns": panels}
+    split = "stack" if stack >= machine.threads else "columns" if columns > rows else "rows"
+    parts = machine.parts(stack * cycles(rows, columns, right), units[split])
+    cells += [storage.memory(result).cell, storage.scratch(scratch * parts)]
+    return ProductKernel(
+        cells,
+        result.dtype,
+        left,
+        right,
+        (stack, rows, inner, columns),
+        lanes,
+        tiles,
+        rows - tiles * (height - 1),
+        height,
+        panels,
+        width,
+        depth,
+        per_block,
+        pack_left,
+        pack_right,
+        scratch,
+        split,
+        parts,
+    )

@@ -1,0 +1,146 @@
+"""Working only on the rows that a batch looks up, wherever that gives the same result.
+
+The gradient of a lookup is zero outside a few rows. Anything computed from it elementwise is known
+outside those rows too: that is its *background*. An update whose background is the old value need
+only write those rows, and a sum whose background is zero need only read them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from .. import tensor as t
+from ..tensor import Tensor, Walk
+
+
+class _Sparse(NamedTuple):
+    background: Tensor
+    lookups: tuple[Tensor, ...]  # the row numbers where it may differ from its background
+
+
+def exploit_sparsity(
+    outputs: Sequence[Tensor], updates: dict[Tensor, Tensor]
+) -> tuple[list[Tensor], dict[Tensor, Tensor]]:
+    rows = _Rows()
+    new: dict[Tensor, Tensor] = {}
+    for x in t.in_order([*outputs, *updates.values()]):
+        y = x.with_args(new[arg] for arg in x.args) if x.args else x
+        if x.op == "reduce" and x.attr == ("add", (1,)) and _is_one_per_row(x.args[0]):
+            y = t.reshape(new[x.args[0].args[1]], x.shape)
+        elif _is_one_per_row(x):
+            y = _one_hot(y)
+        new[x] = rows.visit(y)
+    return [new[x] for x in outputs], {old: rows.update(old, new[x]) for old, x in updates.items()}
+
+
+def _is_one_per_row(x: Tensor) -> bool:
+    """Whether `x` is zero but for one value in each row, as the gradient of picking labels is."""
+    return (
+        x.op == "scatter"
+        and x.attr[1] == (Walk(0, 1, 0), None)
+        and x.args[0].value == 0
+        and x.args[1].shape == x.shape[:1]
+        and x.shape[1] < 2**31
+    )
+
+
+def _one_hot(x: Tensor) -> Tensor:
+    values, columns = (t.transpose(arg, [0, None]) for arg in x.args[1:])
+    chosen = t.equal(t.positions(x.shape, 1, "int32"), t.cast(columns, "int32"))
+    return t.broadcast(t.where(chosen, values, 0), x.shape)
+
+
+class _Rows:
+    def __init__(self) -> None:
+        self.sparse: dict[Tensor, _Sparse] = {}
+        self._slots: dict[tuple[Tensor, int], Tensor] = {}
+
+    def visit(self, x: Tensor) -> Tensor:
+        """Note whether `x` is sparse, and return it or a cheaper equal."""
+        if x.op == "reduce" and x.attr[0] == "add" and x.shape[0] == 1:
+            found = self._worthwhile(x.args[0])
+            if found and found.background.value == 0:
+                return t.reduce("add", self._rows(x.args[0])[1], x.attr[1])
+        elif x.op == "scatter" and x.attr[1][0] is None:
+            background, lookups = self.sparse.get(x.args[0], (x.args[0], ()))
+            self.sparse[x] = _Sparse(background, tuple(dict.fromkeys([*lookups, _flat(x.args[2])])))
+        elif x.is_elementwise or (x.is_view and x.attr and x.attr[0] == Walk(0, 1, 0)):
+            parts = [self.sparse[arg] for arg in x.args if arg in self.sparse]
+            if parts and all(arg.shape[0] == x.shape[0] for arg in x.args if arg in self.sparse):
+                args = [
+                    self.sparse[arg].background if arg in self.sparse else arg for arg in x.args
+                ]
+                lookups = tuple(dict.fromkeys(rows for part in parts for rows in part.lookups))
+                self.sparse[x] = _Sparse(_background(x, args), lookups)
+        return x
+
+    def update(self, old: Tensor, new: Tensor) -> Tensor:
+        found = self._worthwhile(new)
+        if not found or found.background is not old or (new.op == "scatter" and new.args[0] is old):
+            return new
+        index, rows = self._rows(new)
+        return t.scatter("set", old, rows, *_by_row(old, index))
+
+    def _worthwhile(self, x: Tensor) -> _Sparse | None:
+        found = self.sparse.get(x)
+        return found if found and 2 * sum(r.size for r in found.lookups) < x.shape[0] else None
+
+    def _rows(self, root: Tensor) -> tuple[Tensor, Tensor]:
+        """The row numbers that matter to `root`, and those rows.
+
+        Of a repeated row, the last copy is right and the others hold the background.
+        """
+        index = t.concatenate(self.sparse[root].lookups, 0)
+        height = root.shape[0]
+        rows: dict[Tensor, Tensor] = {}
+
+        def rows_of(x: Tensor) -> Tensor:
+            if x in rows or x.shape[0] == 1:
+                return rows.get(x, x)
+            walks, indices = _by_row(x, index)
+            return t.gather(x, walks, (index.size, *x.shape[1:]), indices)
+
+        for x in t.in_order([root], self._sparse_args):
+            shape = (index.size, *x.shape[1:])
+            if x.op == "scatter":
+                base, values, row, *others = x.args
+                slot = t.gather(self._slot_table(index, height), [None], row.shape, [row])
+                args = [rows_of(base), values, t.cast(slot, t.INDEX), *others]
+            else:
+                args = [rows_of(arg) for arg in x.args]
+            rows[x] = Tensor(x.op, args, shape, x.dtype, x.attr)
+        return index, rows[root]
+
+    def _sparse_args(self, x: Tensor) -> list[Tensor]:
+        return [arg for arg in (x.args[:1] if x.op == "scatter" else x.args) if arg in self.sparse]
+
+    def _slot_table(self, index: Tensor, height: int) -> Tensor:
+        """For each row that is in `index`, its last place there. The rest is never read."""
+        if (index, height) not in self._slots:
+            places = t.positions(index.shape, 0, "int32")
+            self._slots[index, height] = t.scatter(
+                "set", t.empty([height], "int32"), places, [None], [index]
+            )
+        return self._slots[index, height]
+
+
+def _flat(index: Tensor) -> Tensor:
+    return t.reshape(index, [index.size])
+
+
+def _by_row(x: Tensor, index: Tensor) -> tuple[list[Walk | None], list[Tensor]]:
+    walks = [None, *(Walk(0, 1, axis) for axis in range(1, x.ndim))]
+    return walks, [t.reshape(index, [index.size] + [1] * (x.ndim - 1))]
+
+
+def _background(x: Tensor, args: list[Tensor]) -> Tensor:
+    """`x` with these arguments, taking the other factor of a product with zero to be finite."""
+    zeros = [arg.value == 0 for arg in args]
+    if (x.op in ("multiply", "bitwise_and") and any(zeros)) or (x.op == "divide" and zeros[0]):
+        return t.fill(0, x.dtype, x.shape)
+    if x.op == "gather":
+        return t.gather(args[0], x.attr, x.shape)
+    if x.op == "broadcast":
+        return t.broadcast(args[0], x.shape)
+    return t.broadcast(t.apply(x.op, *args, dtype=x.dtype, attr=x.attr), x.shape)

@@ -1,0 +1,180 @@
+"""Which tensors are stored, and each stored one as a scalar formula in a loop.
+
+In a formula, a ``load`` reads a stored tensor or a source: its `attr` is that tensor and a `Walk`
+or None for each axis, as for a gather. An ``iota`` counts along the loop's axes.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Union
+
+from .. import tensor as t
+from ..tensor import Tensor, Walk
+from .elementary import expand
+
+Position = tuple[Union[Walk, Tensor], ...]
+ALWAYS_STORED = frozenset(["reduce", "dot", "scatter", "reshape", "host", "empty", "copy"])
+_CHEAP = frozenset(["add", "subtract", "multiply", "negative", "cast"])
+_DEEPEST = 48  # operations in a row, which bounds the recursion
+
+
+@dataclass(eq=False)
+class Statement:
+    """``target = value`` for each point of a loop, or with `combine`, ``target += value`` and so on.
+
+    `target` is a load. `reduced` holds the loop's axes along which it stays put in a reduction.
+    """
+
+    loop: t.Shape
+    target: Tensor
+    value: Tensor
+    combine: str | None = None
+    reduced: tuple[int, ...] = ()
+    #: Each tensor that is read, and whether only ever at the loop's own position.
+    reads: dict[Tensor, bool] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.reads = {}
+        for load in t.in_order([self.value, *self.target.args]):
+            if load.op == "load":
+                x = load.attr[0]
+                self.reads[x] = self.reads.get(x, True) and is_aligned(load, self.loop)
+
+    @property
+    def tensor(self) -> Tensor:
+        return self.target.attr[0]
+
+
+def is_aligned(load: Tensor, loop: t.Shape) -> bool:
+    x, walks = load.attr
+    return loop_over(x.shape) == (loop, walks)
+
+
+def loop_over(shape: t.Shape) -> tuple[t.Shape, Position]:
+    """The loop that visits an array, which skips axes of size 1, and the position in the array."""
+    long_axes = [axis for axis, n in enumerate(shape) if n != 1]
+    position = tuple(
+        Walk(0, 1, long_axes.index(axis)) if n != 1 else Walk(0) for axis, n in enumerate(shape)
+    )
+    return tuple(shape[axis] for axis in long_axes), position
+
+
+def choose_stored(roots: Sequence[Tensor]) -> set[Tensor]:
+    """Store what can't be computed on the fly, and what would otherwise be computed repeatedly."""
+    order = t.in_order(roots)
+    stored = {x for x in order if x.op in ALWAYS_STORED}
+    for x in order:
+        for arg in x.args if x.op == "dot" else ():
+            while arg.is_view:
+                arg = arg.args[0]
+            stored.update([arg] if arg.op != "source" else [])
+    evaluations = Counter({root: root.size for root in roots})
+    depth: Counter[Tensor] = Counter()
+    for x in reversed(order):
+        wasteful = evaluations[x] > x.size and not _is_free(x)
+        if x.args and x.op != "source" and (wasteful or depth[x] > _DEEPEST):
+            stored.add(x)
+        for i, arg in enumerate(x.args):
+            if x not in stored:
+                count, depth[arg] = evaluations[x], max(depth[arg], depth[x] + 1)
+            elif x.op == "scatter" and i:
+                count = x.args[1].size
+            else:
+                count = x.size if x.is_elementwise or x.op == "gather" else arg.size
+            evaluations[arg] += count * (arg not in x.args[:i])
+    return stored
+
+
+def _is_free(x: Tensor) -> bool:
+    """Whether computing `x` again costs no more than reading it."""
+    arrays = [arg for arg in x.args if arg.size > 1]
+    return x.is_view or (x.op in _CHEAP and len(arrays) == 1 and arrays[0].op == "source")
+
+
+class Formulas:
+    def __init__(self, stored: set[Tensor]) -> None:
+        self.stored = stored
+        self._known: dict[tuple[Tensor, Position], Tensor] = {}
+
+    def assignment(self, target: Tensor, x: Tensor) -> Statement:
+        loop, position = loop_over(x.shape)
+        return Statement(loop, self.load(target, position), self.read(x, position))
+
+    def definition(self, x: Tensor) -> Statement:
+        """The statement that computes an elementwise `x`, a lookup or a reduction."""
+        if x.op != "reduce":
+            loop, position = loop_over(x.shape)
+            return Statement(loop, self.load(x, position), self._compute(x, position))
+        op, axes = x.attr
+        loop, position = loop_over(x.args[0].shape)
+        reduced = tuple(position[axis].axis for axis in axes)  # type: ignore[union-attr]
+        target = self.load(x, _broadcast(x, position))
+        return Statement(loop, target, self.read(x.args[0], position), op, reduced)  # type: ignore[arg-type]
+
+    def scattering(self, target: Tensor, x: Tensor) -> Statement:
+        """The statement that puts a scatter's values in `target`, which holds its base."""
+        (_, values, *indices), (mode, walks) = x.args, x.attr
+        loop, position = loop_over(values.shape)
+        place = self.load(target, self._follow(walks, indices, position))
+        return Statement(loop, place, self.read(values, position), "add" if mode == "add" else None)
+
+    def read(self, x: Tensor, position: Position) -> Tensor:
+        position = _broadcast(x, position)
+        if (x, position) not in self._known:
+            in_memory = x in self.stored or x.op == "source"
+            self._known[x, position] = (self.load if in_memory else self._compute)(x, position)
+        return self._known[x, position]
+
+    def load(self, x: Tensor, position: Position) -> Tensor:
+        walks = tuple(p if isinstance(p, Walk) else None for p in position)
+        args = [p for p in position if isinstance(p, Tensor)]
+        if x.op == "source":
+            args += [self.read(arg, ()) for arg in x.args]
+        return Tensor("load", args, (), x.dtype, (x, walks))
+
+    def _compute(self, x: Tensor, position: Position) -> Tensor:
+        if x.op == "fill":
+            return t.fill(x.value, x.dtype)
+        if x.op == "iota":
+            return _count(x, position)
+        if x.op == "gather":
+            return self.read(x.args[0], self._follow(x.attr, x.args[1:], position))
+        args = [self.read(arg, position) for arg in x.args]
+        return args[0] if x.op in ("broadcast", "copy") else expand(x, args)
+
+    def _follow(
+        self, walks: Iterable[Walk | None], indices: Iterable[Tensor], position: Position
+    ) -> Position:
+        lookups = iter(indices)
+        followed: list[Walk | Tensor] = []
+        for walk in walks:
+            if walk is None:
+                followed.append(self.read(next(lookups), position))
+            elif walk.axis is None:
+                followed.append(walk)
+            elif isinstance(outer := position[walk.axis], Walk):
+                followed.append(walk.after(outer))
+            else:
+                followed.append(outer * walk.step + walk.start)
+        return tuple(followed)
+
+
+def _broadcast(x: Tensor, position: Position) -> Position:
+    return tuple(p if n != 1 else Walk(0) for n, p in zip(x.shape, position))
+
+
+def _count(x: Tensor, position: Position) -> Tensor:
+    offset, coefficients = x.attr
+    steps: Counter[int] = Counter()
+    looked_up = t.fill(0, x.dtype)
+    for coefficient, p in zip(coefficients, position):
+        if isinstance(p, Tensor):
+            looked_up = looked_up + t.cast(p, x.dtype) * coefficient
+        else:
+            offset += coefficient * p.start
+            if p.axis is not None and coefficient:
+                steps[p.axis] += coefficient * p.step
+    return Tensor("iota", (), (), x.dtype, (offset, tuple(sorted(steps.items())))) + looked_up

@@ -1,0 +1,97 @@
+"""A step compiled for one set of shapes."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable
+
+import numpy as np
+
+from ..codegen.loops import write_loop
+from ..codegen.products import write_product
+from ..planning.fusion import Pause, schedule
+from ..planning.kernels import LoopKernel, plan_kernels
+from ..planning.machine import Machine
+from ..planning.storage import Storage
+from ..tensor import Cell, Tensor
+from .compiler import Compiler
+from .driver import Entry, thread_count
+
+
+class Executable:
+    """The driver's entries for a step. Its intermediate arrays go in an arena of `arena_size`.
+
+    `address_of` tells where the address of an outside array is kept.
+    """
+
+    def __init__(
+        self,
+        compiler: Compiler,
+        outputs: dict[Tensor, Tensor],
+        halt: Tensor,
+        updates: dict[Tensor, Tensor],
+        address_of: Callable[[Cell], int],
+    ) -> None:
+        stages = schedule(outputs, halt, updates)
+        self._storage = storage = Storage(stages.hosts)
+        machine = Machine(compiler.vector_bytes, compiler.registers, thread_count())
+        self.kernels = kernels = plan_kernels(stages, storage, machine)
+        used = [self._cells_of(k) if isinstance(k, Pause) else k.cells for k in kernels]
+        self._offsets, self.arena_size = storage.pack(used)
+        self.arena: np.ndarray | None = None
+
+        self._own = {
+            cell: ctypes.c_int64(0 if cell.constant is None else cell.constant.ctypes.data)
+            for cells in used
+            for cell in cells
+            if cell in self._offsets or cell.constant is not None
+        }
+        self._tables = [
+            (ctypes.c_int64 * len(cells))(
+                *(
+                    ctypes.addressof(self._own[c]) if c in self._own else address_of(c)
+                    for c in cells
+                )
+            )
+            for cells in used
+        ]
+        compiled = [k for k in kernels if not isinstance(k, Pause)]
+        functions = [
+            write_loop(k) if isinstance(k, LoopKernel) else write_product(k) for k in compiled
+        ]
+        code = dict(zip(compiled, compiler.kernels(functions)))
+        self._entries = (Entry * len(kernels))(
+            *(
+                (0, ctypes.addressof(table), 0)
+                if isinstance(k, Pause)
+                else (code[k], ctypes.addressof(table), k.parts)
+                for k, table in zip(kernels, self._tables)
+            )
+        )
+        self.first = ctypes.addressof(self._entries)
+        self.end = self.first + ctypes.sizeof(self._entries)
+        self.parts = max((k.parts for k in compiled), default=1)
+
+    def move_to(self, arena: np.ndarray) -> None:
+        self.arena = arena
+        for cell, offset in self._offsets.items():
+            self._own[cell].value = arena.ctypes.data + offset
+
+    def serve(self, entry: int) -> int:
+        """Do what the driver paused for. Return the entry to resume at, or 0 if the step halted."""
+        pause = self.kernels[(entry - self.first) // ctypes.sizeof(Entry)]
+        assert isinstance(pause, Pause)
+        if pause.host is None:
+            return 0
+        self._view(pause.host)[...] = pause.host.attr(
+            *(self._view(x).copy() for x in pause.host.args[1:])
+        )
+        return entry + ctypes.sizeof(Entry)
+
+    def _cells_of(self, pause: Pause) -> list[Cell]:
+        tensors = [pause.flag] if pause.host is None else [*pause.host.args, pause.host]
+        return [self._storage.memory(x).cell for x in tensors]
+
+    def _view(self, x: Tensor) -> np.ndarray:
+        memory = self._storage.memory(x)
+        return np.ndarray(x.shape, x.dtype, self.arena, self._offsets[memory.cell], memory.strides)

@@ -1,0 +1,375 @@
+"""Tensors of known shape and dtype, as expressions. Equal expressions are the same object.
+
+==========  ===============================================================================
+``source``  An array in memory. `attr` is a `Memory`; the argument, if any, moves it.
+``fill``    One value everywhere.
+``iota``    A linear function of the position. `attr` is ``(offset, coefficients)``.
+``empty``   Anything at all.
+``gather``  A view or a lookup. `attr` has a `Walk` for each axis of the first argument, or
+            None where the next further argument gives the position.
+``scatter`` The first argument, with the second added or set where `attr` says, as for gather.
+``reshape`` The same elements in row-major order.
+``reduce``  `attr` is an operation and its axes, which stay with size 1.
+``dot``     A stack of matrix products, of shapes (b, m, k) and (b, k, n).
+``host``    What a Python function makes of the other arguments, if the first is true.
+others      Elementwise, with NumPy's names. Arguments broadcast along their axes of size 1.
+==========  ===============================================================================
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from math import prod
+from operator import attrgetter
+from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+Shape = tuple[int, ...]
+STRUCTURAL = frozenset(
+    ["source", "fill", "iota", "empty", "gather", "scatter", "reshape", "reduce", "dot", "host"]
+)
+COMPARISONS = frozenset(["less", "less_equal", "equal", "not_equal"])
+BOOL, INDEX = np.dtype(bool), np.dtype("int64")
+
+
+class Cell:
+    """Holds the address of an array, which may change between runs. Constants carry theirs."""
+
+    def __init__(self, constant: np.ndarray | None = None) -> None:
+        self.constant = constant
+
+
+class Memory(NamedTuple):
+    """Where a source is. Distances are in bytes; `shift` is per unit of the source's argument."""
+
+    cell: Cell
+    strides: Shape
+    offset: int = 0
+    shift: int = 0
+
+
+class Walk(NamedTuple):
+    """A position that is `start`, plus `step` for each step along the result's `axis`."""
+
+    start: int
+    step: int = 0
+    axis: int | None = None
+
+    def after(self, outer: Walk) -> Walk:
+        """This walk, when the position along its axis is itself given by `outer`."""
+        return Walk(self.start + self.step * outer.start, self.step * outer.step, outer.axis)
+
+
+def _operator(op: str, swap: bool = False) -> Callable[[Tensor, Any], Tensor]:
+    return (lambda a, b: apply(op, b, a)) if swap else (lambda a, b: apply(op, a, b))
+
+
+class Tensor:
+    __slots__ = ("__weakref__", "args", "attr", "dtype", "op", "shape", "size")
+    _interned: WeakValueDictionary[tuple, Tensor] = WeakValueDictionary()
+
+    op: str
+    args: tuple[Tensor, ...]
+    shape: Shape
+    size: int
+    dtype: np.dtype
+    attr: Any
+
+    def __new__(
+        cls, op: str, args: Iterable[Tensor], shape: Iterable[int], dtype: Any, attr: Any = None
+    ) -> Tensor:
+        key = (op, tuple(args), tuple(shape), np.dtype(dtype), attr)
+        self = cls._interned.get(key)
+        if self is None:
+            self = cls._interned[key] = super().__new__(cls)
+            self.op, self.args, self.shape, self.dtype, self.attr = key
+            self.size = prod(self.shape)
+        return self
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def value(self) -> Any:
+        """A fill's value, and otherwise None."""
+        return np.frombuffer(self.attr, self.dtype)[0] if self.op == "fill" else None
+
+    @property
+    def is_elementwise(self) -> bool:
+        return self.op not in STRUCTURAL
+
+    @property
+    def is_view(self) -> bool:
+        return self.op == "broadcast" or (self.op == "gather" and len(self.args) == 1)
+
+    def with_args(self, args: Iterable[Tensor]) -> Tensor:
+        return Tensor(self.op, args, self.shape, self.dtype, self.attr)
+
+    def __neg__(self) -> Tensor:
+        return apply("negative", self)
+
+    def __abs__(self) -> Tensor:
+        return apply("abs", self)
+
+    __add__, __radd__ = _operator("add"), _operator("add", True)
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)
+    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", True)
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", True)
+    __lt__, __gt__ = _operator("less"), _operator("less", True)
+    __le__, __ge__ = _operator("less_equal"), _operator("less_equal", True)
+    __and__, __or__ = _operator("bitwise_and"), _operator("bitwise_or")
+    __xor__ = _operator("bitwise_xor")
+    __lshift__, __rshift__ = _operator("left_shift"), _operator("right_shift")
+
+
+def in_order(
+    roots: Iterable[Tensor], args_of: Callable[[Tensor], Sequence[Tensor]] = attrgetter("args")
+) -> list[Tensor]:
+    """All that `roots` are made of, each after its arguments."""
+    order: dict[Tensor, None] = {}
+    stack = [(root, False) for root in reversed(list(roots))]
+    while stack:
+        x, ready = stack.pop()
+        if ready:
+            order[x] = None
+        elif x not in order:
+            stack.append((x, True))
+            stack.extend((arg, False) for arg in reversed(args_of(x)))
+    return list(order)
+
+
+def row_major(shape: Sequence[int], itemsize: int = 1) -> Shape:
+    return tuple(itemsize * prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def source(memory: Memory, shape: Shape, dtype: Any, moved_by: Tensor | None = None) -> Tensor:
+    return Tensor("source", () if moved_by is None else (moved_by,), shape, dtype, memory)
+
+
+def fill(value: Any, dtype: Any, shape: Sequence[int] = ()) -> Tensor:
+    return Tensor("fill", (), shape, dtype, np.asarray(value).astype(dtype).tobytes())
+
+
+def empty(shape: Sequence[int], dtype: Any) -> Tensor:
+    return Tensor("empty", (), shape, dtype, object())
+
+
+def positions(shape: Sequence[int], axis: int, dtype: Any = INDEX) -> Tensor:
+    """Each element's position along `axis`, with size 1 on the other axes."""
+    along = tuple(int(i == axis) for i in range(len(shape)))
+    return Tensor("iota", (), (n if i else 1 for n, i in zip(shape, along)), dtype, (0, along))
+
+
+def constant(array: np.ndarray) -> Tensor:
+    first = array.flat[0] if array.size else 0
+    if (array == first).all() or array.size == 1:
+        return fill(first, array.dtype, array.shape)
+    if array.dtype.kind == "i" and array.size in array.shape:
+        steps = np.diff(array.ravel().astype(INDEX))
+        if (steps == steps[0]).all():
+            along = tuple(int(steps[0]) * (n > 1) for n in array.shape)
+            return Tensor("iota", (), array.shape, array.dtype, (int(first), along))
+    return source(Memory(Cell(array), array.strides), array.shape, array.dtype)
+
+
+def apply(op: str, *operands: Any, dtype: Any = None, attr: Any = None) -> Tensor:
+    """An elementwise operation. Plain numbers take the dtype of the tensors."""
+    typed = operands[1:] if op == "where" else operands
+    common = next((x.dtype for x in typed if isinstance(x, Tensor)), dtype)
+    args = [x if isinstance(x, Tensor) else fill(x, common) for x in operands]
+    shape = np.broadcast_shapes(*(x.shape for x in args)) if any(x.shape for x in args) else ()
+    if shape:  # compute at the smallest shape, and broadcast afterwards
+        args = [_compact(with_rank(x, len(shape))) for x in args]
+    dtype = dtype or (BOOL if op in COMPARISONS else common)
+    simpler = _simplify(op, args, np.dtype(dtype))
+    if simpler is None:
+        smallest = map(max, zip(*(x.shape for x in args)))
+        simpler = Tensor(op, args, smallest, dtype, attr)
+    return broadcast(simpler, shape)
+
+
+def _compact(x: Tensor) -> Tensor:
+    if x.op == "fill":
+        return Tensor("fill", (), (1,) * x.ndim, x.dtype, x.attr)
+    return x.args[0] if x.op == "broadcast" else x
+
+
+_IDENTITIES = {"add": 0, "multiply": 1, "bitwise_or": 0}
+_RIGHT_IDENTITIES = {**_IDENTITIES, "subtract": 0, "divide": 1}
+
+
+def _simplify(op: str, args: list[Tensor], dtype: np.dtype) -> Tensor | None:
+    values = [x.value for x in args]
+    if op == "where" and (values[0] is not None or args[1] is args[2]):
+        return args[1] if values[0] else args[2]
+    if values[-1] is not None and values[-1] == _RIGHT_IDENTITIES.get(op):
+        return args[0]
+    if values[0] is not None and values[0] == _IDENTITIES.get(op):
+        return args[1]
+    if all(value is not None for value in values) and (op == "cast" or hasattr(np, op)):
+        with np.errstate(all="ignore"):
+            return fill(values[0] if op == "cast" else getattr(np, op)(*values), dtype)
+    return None
+
+
+def cast(x: Tensor, dtype: Any) -> Tensor:
+    if x.dtype == dtype:
+        return x
+    return apply("not_equal", x, 0) if dtype == BOOL else apply("cast", x, dtype=dtype)
+
+
+def where(condition: Tensor, a: Any, b: Any) -> Tensor:
+    return apply("where", condition, a, b)
+
+
+def equal(a: Any, b: Any) -> Tensor:
+    return apply("equal", a, b)
+
+
+def is_nan(x: Tensor) -> Tensor:
+    return apply("not_equal", x, x)
+
+
+def with_rank(x: Tensor, ndim: int) -> Tensor:
+    """`x` with leading axes of size 1 added."""
+    return x if x.ndim == ndim else transpose(x, [None] * (ndim - x.ndim) + list(range(x.ndim)))
+
+
+def broadcast(x: Tensor, shape: Sequence[int]) -> Tensor:
+    shape = tuple(shape)
+    if x.shape == shape:
+        return x
+    if np.broadcast_shapes(x.shape, shape) != shape:
+        raise ValueError(f"an array of shape {x.shape} doesn't broadcast to {shape}")
+    if x.op == "fill":
+        return Tensor("fill", (), shape, x.dtype, x.attr)
+    x = _compact(with_rank(x, len(shape)))
+    return x if x.shape == shape else Tensor("broadcast", (x,), shape, x.dtype)
+
+
+def gather(
+    x: Tensor, walks: Sequence[Walk | None], shape: Sequence[int], indices: Sequence[Tensor] = ()
+) -> Tensor:
+    """`indices` must be in range, and have the result's rank."""
+    shape = tuple(shape)
+    if x.op == "fill" or 0 in shape:
+        return fill(x.value if x.op == "fill" else 0, x.dtype, shape)
+    if x.op == "gather" and x.is_view and not indices:
+        outer: Any = walks
+        walks = [w if w.axis is None else w.after(outer[w.axis]) for w in x.attr]
+        x = x.args[0]
+    walks = tuple(
+        w if w is None or (w.axis is not None and shape[w.axis] > 1) else Walk(w.start)
+        for w in walks
+    )
+    if shape == x.shape and all(
+        w == (Walk(0, 1, i) if shape[i] > 1 else Walk(0)) for i, w in enumerate(walks)
+    ):
+        return x
+    return Tensor("gather", (x, *indices), shape, x.dtype, walks)
+
+
+def scatter(
+    mode: str,
+    x: Tensor,
+    values: Tensor,
+    walks: Sequence[Walk | None],
+    indices: Sequence[Tensor] = (),
+) -> Tensor:
+    """`mode` is ``'add'`` or ``'set'``. Elements are taken in row-major order, so the last wins."""
+    if not values.size:
+        return x
+    return Tensor(
+        "scatter", (x, cast(values, x.dtype), *indices), x.shape, x.dtype, (mode, tuple(walks))
+    )
+
+
+def transpose(x: Tensor, order: Sequence[int | None]) -> Tensor:
+    """Reorder axes. None adds an axis of size 1, and axes left out must have size 1."""
+    order = list(order)
+    if any(n != 1 for axis, n in enumerate(x.shape) if axis not in order):
+        raise ValueError(f"can't drop an axis longer than 1 from shape {x.shape}")
+    shape = [1 if axis is None else x.shape[axis] for axis in order]
+    if x.op == "broadcast":
+        return broadcast(transpose(x.args[0], order), shape)
+    walks = [Walk(0, 1, order.index(axis)) if axis in order else Walk(0) for axis in range(x.ndim)]
+    return gather(x, walks, shape)
+
+
+def reshape(x: Tensor, shape: Sequence[int]) -> Tensor:
+    shape = tuple(shape)
+    if prod(shape) != x.size:
+        raise ValueError(f"can't reshape an array of shape {x.shape} to {shape}")
+    if x.op == "fill" or not x.size:
+        return fill(x.value if x.op == "fill" else 0, x.dtype, shape)
+    long_axes = [axis for axis, n in enumerate(x.shape) if n != 1]
+    if [x.shape[axis] for axis in long_axes] == [n for n in shape if n != 1]:
+        return transpose(x, [None if n == 1 else long_axes.pop(0) for n in shape])
+    if x.op == "source" and x.attr.strides == row_major(x.shape, x.dtype.itemsize):
+        memory = x.attr._replace(strides=row_major(shape, x.dtype.itemsize))
+        return source(memory, shape, x.dtype, *x.args)
+    if x.op == "reshape":
+        return reshape(x.args[0], shape)
+    return Tensor("reshape", (x,), shape, x.dtype)
+
+
+def part(x: Tensor, axis: int, start: int, length: int) -> Tensor:
+    shape = [length if i == axis else n for i, n in enumerate(x.shape)]
+    return gather(x, _walks_from(x.ndim, axis, start), shape)
+
+
+def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
+    if len({(x.shape[:axis], x.shape[axis + 1 :]) for x in parts}) > 1:
+        raise ValueError(f"can't join arrays of shapes {[x.shape for x in parts]} on axis {axis}")
+    if len(parts) == 1:
+        return parts[0]
+    shape = list(parts[0].shape)
+    shape[axis] = sum(x.shape[axis] for x in parts)
+    joined, start = empty(shape, parts[0].dtype), 0
+    for x in parts:
+        joined = scatter("set", joined, x, _walks_from(x.ndim, axis, start))
+        start += x.shape[axis]
+    return joined
+
+
+def _walks_from(ndim: int, axis: int, start: int) -> list[Walk]:
+    return [Walk(start * (i == axis), 1, i) for i in range(ndim)]
+
+
+_LONGEST_FLOAT32_SUM = 512
+
+
+def reduce(op: str, x: Tensor, axes: Iterable[int]) -> Tensor:
+    """Combine along `axes` by ``add``, ``multiply``, ``maximum`` or ``minimum``, keeping them."""
+    axes = tuple(sorted({axis % x.ndim for axis in axes if x.shape[axis] != 1}))
+    shape = [1 if axis in axes else n for axis, n in enumerate(x.shape)]
+    if not axes:
+        return x
+    if not x.size:
+        if op not in _IDENTITIES and prod(shape):
+            raise ValueError(f"an array of shape {x.shape} has no {op}")
+        return fill(_IDENTITIES.get(op, 0), x.dtype, shape)
+    wide = x.dtype
+    if x.dtype == BOOL:
+        wide = np.dtype("int32")
+    elif x.dtype == "float32" and (
+        op == "multiply" or (op == "add" and x.size > _LONGEST_FLOAT32_SUM * prod(shape))
+    ):
+        wide = np.dtype("float64")
+    return cast(Tensor("reduce", (cast(x, wide),), shape, wide, (op, axes)), x.dtype)
+
+
+def dot(a: Tensor, b: Tensor) -> Tensor:
+    """Stacked matrix products of arrays of rank 3."""
+    (_, rows, inner), (_, other, columns) = a.shape, b.shape
+    if inner != other:
+        raise ValueError(f"can't multiply matrices of shapes {a.shape[1:]} and {b.shape[1:]}")
+    (count,) = np.broadcast_shapes(a.shape[:1], b.shape[:1])
+    if a.dtype.kind != "f" or min(count + 1, rows, inner, columns) <= 1:
+        products = transpose(a, [0, 1, 2, None]) * transpose(b, [0, None, 1, 2])
+        return transpose(reduce("add", products, [2]), [0, 1, 3])
+    stacks = broadcast(a, (count, rows, inner)), broadcast(b, (count, inner, columns))
+    return Tensor("dot", stacks, (count, rows, columns), a.dtype)
