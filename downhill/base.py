@@ -18,6 +18,7 @@ from .training.feeds import feed_for
 from .training.parallel import trainer_for
 from .training.result import Monitors, Result
 from .training.run import Run
+from .updates.builder import shapes_of
 from .updates.hyper import OFF_AT_ZERO, Hyper, changed, is_number, same
 from .updates.options import RUN_OPTIONS, RunOptions
 from .updates.problem import Problem
@@ -27,7 +28,9 @@ from .updates.rule import ELEMENT_CLIPPING, Rule
 logging = _logging.getLogger("downhill")
 
 
-def rule_named(algo: str) -> type[Optimizer]:
+def rule_named(algo: str | type[Optimizer]) -> type[Optimizer]:
+    if isinstance(algo, type) and issubclass(algo, Optimizer):
+        return algo
     rule = Optimizer._registry.get(algo.lower()) if isinstance(algo, str) else None
     if rule is None:
         raise ValueError(
@@ -37,7 +40,7 @@ def rule_named(algo: str) -> type[Optimizer]:
 
 
 def build(
-    algo: str,
+    algo: str | type[Optimizer],
     loss: Variable,
     params: Any = None,
     inputs: Any = None,
@@ -46,7 +49,7 @@ def build(
     monitor_gradients: bool = False,
     **options: Any,
 ) -> Optimizer:
-    """Make the optimizer whose class is named `algo`, in any letter case.
+    """Make the optimizer whose class is `algo`, or is so named in any letter case.
 
     The other arguments are those of :class:`Optimizer`.
     """
@@ -160,7 +163,7 @@ class Optimizer(Rule):
                 self._trainer.best.restore()
             return
         params, values = self._problem.params, list(targets)
-        shapes = [param.get_value(borrow=True).shape for param in params]
+        shapes = list(shapes_of(params).values())
         found = [np.shape(value) for value in values]
         if found != shapes:
             raise ValueError(f"targets must be 'best' or arrays of shapes {shapes}, found {found}")
@@ -270,7 +273,7 @@ class Optimizer(Rule):
             and self._builder is self._trainer.builder
             and not self._assigned
             and axis == self._builder.batch_axis
-            and self._params == self._restrictions.trained
+            and self._builder.shapes == shapes_of(self._restrictions.trained)
         )
 
     def _reassign(self, options: dict[str, Any]) -> bool:

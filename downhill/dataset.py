@@ -79,7 +79,7 @@ class Dataset:
             self.keys = list(inputs)
             self._hold(list(inputs.values()))
         elif isinstance(inputs, (list, tuple)):
-            self._hold([inputs] if inputs and np.isscalar(inputs[0]) else inputs)
+            self._hold([inputs] if inputs and all(map(np.isscalar, inputs)) else inputs)
         elif callable(inputs) or (isinstance(inputs, Iterable) and not isinstance(inputs, str)):
             self.stream = Stream(inputs, self._iteration_size)
         else:
@@ -149,6 +149,15 @@ class Dataset:
         return [cut(current(array), axis, rows) for array, axis in zip(self.arrays, self.axes)]
 
     def _hold(self, arrays: Sequence[Any]) -> None:
+        for batch in arrays[:1]:
+            if (
+                isinstance(batch, (list, tuple))
+                and len({getattr(a, "shape", 0) for a in batch}) > 1
+            ):
+                raise TypeError(
+                    f"{self.name} seems to be a list of batches; give one whole array per input "
+                    "here, or give the batches to the optimizer's own minimize or iterate"
+                )
         self.arrays = [sliceable(a, f"array {i} of {self.name}") for i, a in enumerate(arrays)]
         axes = list(self.axis) if isinstance(self.axis, Sequence) else [self.axis] * len(arrays)
         if len(axes) != len(arrays):

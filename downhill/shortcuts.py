@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from .base import build, rule_named
+from .base import Optimizer, build, rule_named
 from .data.stream import is_one_shot
 from .dataset import Dataset
 from .graph import Variable
 from .training.feeds import has_no_arrays
 from .training.result import Result
-from .updates.options import keywords
+from .updates.options import keywords, warn
 
 
 def minimize(
@@ -19,7 +19,7 @@ def minimize(
     valid: Any = None,
     params: Any = None,
     inputs: Any = None,
-    algo: str = "rmsprop",
+    algo: str | type[Optimizer] = "rmsprop",
     updates: Any = (),
     monitors: Any = (),
     monitor_gradients: bool = False,
@@ -37,7 +37,7 @@ def minimize(
         loss: A scalar Theano or PyTensor expression.
         train: A :class:`Dataset` or what one takes; None if the loss has no inputs.
         valid: The same, for validation. The default is `train`.
-        algo: The name of the rule.
+        algo: The rule's name or class.
         train_batches: Batches in an epoch. The default is all.
         valid_batches: Batches in a validation. The default is all.
         options: Those of :class:`Optimizer`, of the rule and of the run.
@@ -52,6 +52,10 @@ def minimize(
     binding = optimizer._trainer.binding
 
     def as_dataset(data: Any, name: str, batches: int | None) -> Any:
+        if isinstance(data, Dataset) and shuffle not in ("auto", data.shuffling):
+            warn(
+                f"shuffle has no effect on {data.name}, which is a Dataset; pass it to the Dataset"
+            )
         if data is None or isinstance(data, Dataset):
             return data
         if not binding.slots and has_no_arrays(data):

@@ -70,6 +70,11 @@ def path(optimizer, param, *data, **options):
     return np.array([param.get_value() for _ in optimizer.iterate(*data, **options)])
 
 
+def scan(step, sequences, initial=None):
+    """The outputs of a loop whose body needs no compiler. Its updates are dropped."""
+    return lib.scan(step, sequences, initial, mode=PLAIN)[0]
+
+
 def cross_entropy(logits, labels):
     return -log_softmax(logits)[T.arange(labels.shape[0]), labels].mean()
 

@@ -24,6 +24,11 @@ class Slot:
             declared = [1 if flag else None for flag in getattr(variable.type, "broadcastable", ())]
         self.fixed = [(axis, size) for axis, size in enumerate(declared) if size is not None]
 
+    def answers_to(self, key: Any) -> bool:
+        if isinstance(key, str):
+            return key == self.variable.name
+        return key is getattr(self.variable.tag, "stands_for", self.variable)
+
     def admit(self, array: Any, label: str) -> Any:
         """`array` as numbers that this input can take. It is not cast, so not copied."""
         if type(array) is not np.ndarray or array.dtype != self.dtype:
@@ -106,7 +111,7 @@ class Binding:
             )
         found = {}
         for position, key in enumerate(keys):
-            matches = [v for v in inputs if v is key or (isinstance(key, str) and v.name == key)]
+            matches = [slot.variable for slot in self.slots if slot.answers_to(key)]
             if len(matches) != 1 or matches[0] in found:
                 raise ValueError(f"{name}: {key!r} must name exactly one input, once ({listed})")
             found[matches[0]] = position

@@ -76,14 +76,17 @@ class Theano(Library):
         if name != "RandomFunction":
             return None
         _, shape, *parameters = node.inputs
-        distribution = node.op.fn.__name__
+        distribution = getattr(node.op.fn, "__name__", node.op.fn)
         if distribution == "random_integers_helper":
             return Draw("integers", shape, [parameters[0], parameters[1] + 1])
         return Draw(distribution, shape, parameters)
 
     def generator_steps(self, node: Node) -> Iterable[tuple[Variable, Variable]]:
         yield from super().generator_steps(node)
-        if self.operation(node) == "Scan":  # it carries an MRG state as the first row of a trace
+        name = self.operation(node)
+        if name == "mrg_uniform":
+            yield node.inputs[0], node.outputs[0]
+        if name == "Scan":  # it carries an MRG state as the first row of a trace
             for start, trace in zip(node.op.outer_sitsot(node), node.op.outer_sitsot_outs(node)):
                 found = leaves(start.owner.inputs[1:2]) if start.owner else []
                 if len(found) == 1 and hasattr(found[0].tag, "is_rng") and trace.dtype == "int32":

@@ -114,14 +114,13 @@ class Library(ABC):
 
     def gradients(self, loss: Variable, params: Sequence[Variable]) -> list[Variable | None]:
         """The gradient for each parameter; None where the loss doesn't depend on it."""
-        found = self.module.grad(
+        return self.module.grad(
             loss,
             list(params),
             disconnected_inputs="ignore",
-            return_disconnected="disconnected",
+            return_disconnected="None",
             null_gradients="return",
         )
-        return [None if type(g.type).__name__ == "DisconnectedType" else g for g in found]
 
     def is_undefined(self, gradient: Variable | None) -> bool:
         """Whether the way to this gradient passes an operation that has none, such as a draw."""

@@ -138,7 +138,9 @@ class StreamFeed(Feed):
 
     def for_measuring(self, also_trained: bool) -> Feed:
         stream = self.stream
-        if stream.one_shot and also_trained:
+        if also_trained and (
+            stream.one_shot or getattr(stream.source, "__name__", "") == "__next__"
+        ):
             stream = Stream(stream.peek(_SAMPLE), None)
         elif stream.one_shot:
             stream = Stream(stream.peek(_MOST_KEPT + 1), None)

@@ -5,7 +5,7 @@ gradient -> accumulate -> clip -> (rule) -> momentum -> decay -> constraints -> 
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
@@ -18,6 +18,10 @@ from .problem import Problem, unique_names
 from .restrictions import Restrictions
 
 Updates = dict[Variable, Variable]
+
+
+def shapes_of(variables: Iterable[Variable]) -> dict[Variable, tuple[int, ...]]:
+    return {variable: variable.get_value(borrow=True).shape for variable in variables}
 
 
 class Stages(NamedTuple):
@@ -46,6 +50,7 @@ class StepBuilder:
         self.params = restrictions.trained
         self.dtype = str(np.result_type(*(param.dtype for param in self.params)))
         self.batch_axis = batch_axis
+        self.shapes = shapes_of(self.params)
 
         self.hypers: dict[tuple[str, int | None], Hyper] = {}
         self.old_hypers = old_hypers
@@ -113,7 +118,7 @@ class StepBuilder:
         estimates = self.at_point(expressions)
         self.estimates.extend(estimates.values())
         for param, value in estimates.items():
-            self.estimate_shapes[value] = param.get_value(borrow=True).shape
+            self.estimate_shapes[value] = self.shapes[param]
         if self.accumulate == 1:
             return estimates
         seen = self.state("accumulated_rows", np.int64(0))
@@ -231,7 +236,7 @@ class StepBuilder:
             lookups = self.lookups(param)
             if not lookups:
                 continue
-            shape = param.get_value(borrow=True).shape
+            shape = self.shapes[param]
             uses = self.tensor.zeros((shape[0],), "float32")
             for rows in lookups:
                 uses = self.tensor.inc_subtensor(uses[rows.flatten()], np.float32(1))

@@ -55,6 +55,9 @@ class Problem:
         updates = {**library.implicit_updates(roots), **self.declared_updates}
 
         roots = [*measured.values(), *validated.values(), *updates.values()]
+        inputs = None if inputs is None else _variables("inputs", inputs, loss)
+        stand_ins = {v: _stand_in(v) for v in inputs or () if v.owner}
+        roots = graph.rebuild(roots, dict(stand_ins))
         stable = iter(library.stabilize_softmax(roots))
         self.monitors = {name: next(stable) for name in measured}
         self.valid_monitors = {name: next(stable) for name in validated}
@@ -63,7 +66,9 @@ class Problem:
         self.generators = [v for v in updates if library.is_generator(v)]
         self.state = [v for v in updates if not library.is_generator(v)]
 
-        self.inputs = self._inputs(inputs, find_inputs_and_params(roots)[0])
+        needed = find_inputs_and_params(roots)[0]
+        self.inputs = needed if inputs is None else [stand_ins.get(v, v) for v in inputs]
+        _check_inputs(self.inputs, needed)
         self.params = self._params(params)
         self.params_were_given = params is not None
         names = (p.name or f"unnamed{i}" for i, p in enumerate(self.params))
@@ -115,20 +120,6 @@ class Problem:
             )
         return self.library.conform(value, variable)
 
-    def _inputs(self, given: Any, needed: list[Variable]) -> list[Variable]:
-        if given is None:
-            return needed
-        inputs = _variables("inputs", given, self.loss)
-        for variable in inputs:
-            if graph.is_shared(variable) or variable.owner is not None:
-                raise TypeError(
-                    f"inputs: {variable} is shared or computed; list only symbolic placeholders"
-                )
-        missing = [str(variable) for variable in needed if variable not in inputs]
-        if missing:
-            raise ValueError(f"inputs lacks {', '.join(missing)}, which the model needs; add it")
-        return inputs
-
     def _params(self, given: Any) -> list[Variable]:
         if given is None:
             params = [p for p in find_inputs_and_params(self.loss)[1] if p not in self.updates]
@@ -172,6 +163,21 @@ def _check_loss(argument: str, loss: Any) -> None:
         raise ValueError(
             f"{argument} must be a scalar but has {loss.ndim} axes; take its .mean() or .sum()"
         )
+
+
+def _check_inputs(inputs: list[Variable], needed: list[Variable]) -> None:
+    for variable in filter(graph.is_shared, inputs):
+        raise TypeError(f"inputs: {variable} is shared, so it has its data; leave it out")
+    missing = [str(variable) for variable in needed if variable not in inputs]
+    if missing:
+        raise ValueError(f"inputs lacks {', '.join(missing)}, which the model needs; add it")
+
+
+def _stand_in(computed: Variable) -> Variable:
+    """A placeholder for a computed variable that the user gives data for."""
+    placeholder = computed.type(computed.name)
+    placeholder.tag.stands_for = computed
+    return placeholder
 
 
 def _pairs(argument: str, given: Any, form: str) -> list[tuple[Any, Any]]:

@@ -1,0 +1,111 @@
+"""``shuffle='auto'`` deals rows when that leaves the objective alone, and only then."""
+
+import numpy as np
+import pytest
+from support import PLAIN, T, build, cross_entropy, dropout, scan, shared, stream
+
+from downhill import Dataset
+
+ROWS, SIZE = 48, 8
+
+
+class Model:
+    """Zero weights, which hide most dependences, and rows sorted by label."""
+
+    def __init__(self):
+        self.x, self.y, self.row = T.dmatrix("x"), T.lvector("y"), T.dvector("row")
+        self.w, self.per_row = shared(np.zeros((3, 2))), shared(np.zeros(SIZE))
+        self.logits = T.dot(self.x, self.w)
+        self.score = self.logits[:, 0]
+        self.fit = ((self.score - self.y) ** 2).mean()
+        self.arrays = [
+            np.random.RandomState(0).randn(ROWS, 3),
+            np.arange(ROWS) * 2 // ROWS,
+            np.arange(float(ROWS)),
+        ]
+
+    def optimizer(self, loss, **options):
+        monitors = {"spread": self.row.max() - self.row.min()}
+        return build(loss, inputs=[self.x, self.y, self.row], monitors=monitors, **options)
+
+    def deals_rows(self, loss, **options):
+        dataset = Dataset(self.arrays, batch_size=SIZE, rng=0)
+        training, _ = next(self.optimizer(loss, **options).iterate(dataset))
+        return training["spread"] != SIZE - 1
+
+
+def recurrence(m):
+    states = scan(lambda x, h: T.tanh(x + h / 2), m.score, T.zeros((), "float64"))
+    return ((states - m.y) ** 2).mean()
+
+
+FREE = {
+    "classifier": lambda m: cross_entropy(m.logits, m.y),
+    "sum with penalties": lambda m: 0.5 * (m.fit * SIZE + (m.w**2).sum()) + abs(m.logits).mean(),
+    "penalty turned off": lambda m: m.fit + 0 * abs(m.logits).mean(),
+    "dropout": lambda m: cross_entropy(T.dot(dropout(m.x), m.w), m.y),
+    "noise": lambda m: cross_entropy(m.logits + stream().normal(size=m.logits.shape), m.y),
+    "threshold mask": lambda m: ((m.score * (stream().uniform(size=m.y.shape) > 0.5)) ** 2).mean(),
+    "lookup": lambda m: ((m.per_row[m.y] - m.x[:, 0]) ** 2).mean(),
+}
+BOUND = {
+    "next step": lambda m: ((m.score[:-1] - m.x[1:, 0]) ** 2).mean(),
+    "running sum": lambda m: ((T.cumsum(m.score) - m.y) ** 2).mean(),
+    "recurrence": recurrence,
+    "faint smoothing": lambda m: 2 * (m.fit + 1e-20 * ((m.score[1:] - m.score[:-1]) ** 2).sum()),
+    "idle hinge": lambda m: m.fit + T.maximum(abs(m.score[1:] - m.score[:-1]) - 99, 0).sum(),
+    "row of a parameter": lambda m: ((m.per_row * m.score - m.y) ** 2).mean(),
+    "weights by position": lambda m: (np.arange(SIZE) * (m.score - m.y) ** 2).mean(),
+    "batch statistics": lambda m: ((m.score - m.score.mean() - m.y) ** 2).mean(),
+    "worst row": lambda m: ((m.score - m.y) ** 2).max(),
+    "dropout over time": lambda m: ((dropout(m.score)[:-1] - m.x[1:, 0]) ** 2).mean(),
+}
+
+
+@pytest.mark.parametrize("name", [*FREE, *BOUND])
+def test_rows_are_dealt_only_if_the_loss_ignores_their_order(name):
+    model = Model()
+    assert model.deals_rows({**FREE, **BOUND}[name](model), mode=PLAIN) == (name in FREE)
+
+
+@pytest.mark.parametrize("name", ["classifier", "dropout", "next step", "row of a parameter"])
+def test_engines_decide_alike(engine, name):
+    model = Model()
+    assert model.deals_rows({**FREE, **BOUND}[name](model), **engine) == (name in FREE)
+
+
+def test_state_carried_between_batches_keeps_the_windows():
+    model = Model()
+    carried = shared(np.zeros(SIZE))
+    loss = ((model.score + carried - model.y) ** 2).mean()
+    assert not model.deals_rows(loss, updates={carried: model.score}, mode=PLAIN)
+
+
+def test_memory_mapped_rows_keep_their_windows(tmp_path):
+    model = Model()
+    np.save(tmp_path / "x.npy", model.arrays[0])
+    model.arrays[0] = np.load(tmp_path / "x.npy", mmap_mode="r")
+    assert not model.deals_rows(model.fit, mode=PLAIN)
+
+
+def test_one_full_batch_keeps_its_order(engine):
+    x, w = T.dvector("x"), shared(0.0)
+    optimizer = build(((x - w) ** 2).mean(), monitors={"first": x[0]}, **engine)
+    epochs = optimizer.iterate(Dataset(np.arange(20.0)), max_updates=5)
+    assert {training["first"] for training, _ in epochs} == {0}
+
+
+def test_rows_dealt_for_one_loss_do_not_reach_another():
+    model = Model()
+    dataset = Dataset(model.arrays, batch_size=SIZE, iteration_size=2, rng=0)
+    free = model.optimizer(model.fit, mode=PLAIN).iterate(dataset)
+    bound = model.optimizer(BOUND["next step"](model), mode=PLAIN).iterate(dataset)
+    for _ in range(3):
+        assert next(free)[0]["spread"] > SIZE - 1
+        assert next(bound)[0]["spread"] == SIZE - 1
+
+
+def test_deciding_leaves_the_parameters_as_they_were():
+    model = Model()
+    assert model.deals_rows(model.fit, learning_rate=0, mode=PLAIN)
+    assert not model.w.get_value().any()
