@@ -1,0 +1,116 @@
+"""Microseconds a step of engine='jax', beside Optax in lax.scan and, on a GPU, torch.
+
+All run in this interpreter's environment, on JAX's default device, with full float32 products.
+"""
+
+from __future__ import annotations
+
+import argparse
+import sys
+import time
+from collections.abc import Iterator
+
+from .harness import call, measure, names_from, print_table
+from .workloads import WORKLOADS, Workload, epoch_loss, initial_params, make_batches
+
+DEFAULT = "softmax,small-relu,medium-adam,large,factor,rosenbrock,dropout"
+_SECONDS = 1.0  # that a timed call of minimize should take
+
+
+def _optimizer(work: Workload):
+    import downhill
+
+    from .runners import interface, symbolic
+
+    graph = symbolic.Graph(work, "pytensor")
+    options = {"validate_every": interface.NEVER, "progress": False, "restore_best": False}
+    options.update(interface.rule_options(work), engine="jax")
+    optimizer = downhill.build(work.algo, graph.loss, None, graph.inputs, graph.updates, **options)
+    return optimizer, interface.dataset(work) if work.batch else None
+
+
+def _minimize(work: Workload) -> dict:
+    """Whole calls, so the transfers and the validations at both ends are counted."""
+    optimizer, data = _optimizer(work)
+
+    def run(epochs: int) -> tuple[float, float]:
+        start = time.perf_counter()
+        result = optimizer.minimize(data, max_updates=epochs * (1 if work.batch else work.steps))
+        return (time.perf_counter() - start) / epochs, result[0]["loss"]
+
+    losses = [run(1)[1] for _ in range(2)]
+    epochs = max(20, int(_SECONDS / run(4)[0]))
+    return {"us": 1e6 * min(run(epochs)[0] for _ in range(2)) / work.steps, "losses": losses}
+
+
+def _iterate(work: Workload) -> dict | None:
+    if not work.batch:
+        return None
+    optimizer, data = _optimizer(work)
+    return measure((monitors["loss"] for monitors, _ in optimizer.iterate(data)), work.steps)
+
+
+def _optax(work: Workload) -> dict:
+    import jax
+
+    from .runners.with_optax import scanned
+
+    with jax.default_matmul_precision("highest"):
+        return measure(scanned(work), work.steps)
+
+
+def _torch(work: Workload) -> dict:
+    return measure(_torch_on_gpu(work), work.steps)
+
+
+def _torch_on_gpu(work: Workload) -> Iterator[float]:
+    """Eager steps that wait for the GPU once an epoch."""
+    import torch
+
+    from .runners.with_torch import MODELS, RULES, _tensor
+
+    params = [torch.tensor(p, device="cuda", requires_grad=True) for p in initial_params(work)]
+    rule = RULES[work.algo](params, work.rate)
+    batches = make_batches(work, lambda array: _tensor(array).cuda())
+    while True:
+        losses = []
+        for batch in batches:
+            rule.zero_grad()
+            loss = MODELS[work.model](work, params, *batch)
+            loss.backward()
+            rule.step()
+            losses.append(loss.detach())
+        yield epoch_loss(work, torch.stack(losses).tolist())
+
+
+RUNNERS = {"minimize": _minimize, "iterate": _iterate, "optax": _optax, "torch": _torch}
+
+
+def run(runner: str, names: list[str]) -> list[dict | None]:
+    return [RUNNERS[runner](WORKLOADS[name]) for name in names]
+
+
+def device() -> str:
+    import jax
+
+    return jax.devices()[0].device_kind
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    dense = [n for n, work in WORKLOADS.items() if not (work.library_engine or work.streamed)]
+    parser.add_argument("--workloads", type=names_from(dense), default=DEFAULT)
+    names = parser.parse_args().workloads
+    kind = call(sys.executable, device)
+    runners = [runner for runner in RUNNERS if runner != "torch" or kind != "cpu"]
+    columns = [call(sys.executable, run, runner, names) for runner in runners]
+    rows = [[f"µs a step on {kind}", *runners, "losses after two epochs"]]
+    for name, *results in zip(names, *columns):
+        times = [f"{result['us']:.1f}" if result else "" for result in results]
+        losses = " ".join(f"{result['losses'][-1]:.4g}" for result in results if result)
+        rows.append([name, *times, losses])
+    print_table(rows)
+
+
+if __name__ == "__main__":
+    main()
