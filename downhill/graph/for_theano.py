@@ -55,7 +55,7 @@ class Theano(Library):
     def simplify(self, outputs: Sequence[Variable]) -> tuple[list[Variable], Subgraph]:
         inputs = leaves(outputs)
         copy = FunctionGraph(inputs, list(outputs), clone=True)
-        rewrites = Query(include=["canonicalize", "stabilize", "local_log_sum_exp"])
+        rewrites = Query(["ShapeOpt", "merge", "canonicalize", "stabilize", "local_log_sum_exp"])
         with theano.change_flags(cxx=""):  # or it compiles C to fold constants
             theano.compile.optdb.query(rewrites).optimize(copy)
         return inputs, Subgraph(copy.inputs, copy.outputs)

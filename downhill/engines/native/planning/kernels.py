@@ -139,8 +139,7 @@ def _plan_loop(
     units = 1
     if levels and not levels[0].reduced and not loop.scatters:
         units = levels[0].size // (lanes * unroll if levels[0] is vector else 1)
-    if vector:
-        lanes = min(lanes, 1 << (vector.size - 1).bit_length())
+    lanes = min(lanes, 1 << (vector.size - 1).bit_length()) if vector else 1
 
     cells: list[Cell] = []
     addressed = storage.addressed(
