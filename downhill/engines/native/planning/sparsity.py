@@ -58,10 +58,11 @@ class _Rows:
 
     def visit(self, x: Tensor) -> Tensor:
         """Note whether `x` is sparse, and return it or a cheaper equal."""
-        if x.op == "reduce" and x.attr[0] == "add" and x.shape[0] == 1:
+        if x.op == "reduce" and x.attr[0] in ("add", "maximum") and x.shape[0] == 1:
             found = self._worthwhile(x.args[0])
             if found and found.background.value == 0:
-                return t.reduce("add", self._rows(x.args[0])[1], x.attr[1])
+                op, axes = x.attr
+                return t.apply(op, t.reduce(op, self._rows(x.args[0])[1], axes), 0)
         elif x.op == "scatter" and x.attr[1][0] is None:
             background, lookups = self.sparse.get(x.args[0], (x.args[0], ()))
             self.sparse[x] = _Sparse(background, tuple(dict.fromkeys([*lookups, _flat(x.args[2])])))

@@ -1,0 +1,57 @@
+"""Running a graph on the native engine and on the graph library, to compare them."""
+
+import numpy as np
+from support import function, lib
+
+from downhill import graph
+from downhill.data.windows import Windows
+from downhill.engines import Step
+from downhill.engines.native import NativeProgram
+
+
+def run(step, arrays, steps=1):
+    return NativeProgram(step).run(Windows(arrays, None, np.zeros(steps, np.int64), 1))
+
+
+def natively(inputs, outputs, arrays, shapes):
+    """Engines return only scalars, so arrays come back through shared variables."""
+    library = graph.library_of(*outputs)
+    results = [lib.shared(np.zeros(shape, x.dtype)) for shape, x in zip(shapes, outputs)]
+    updates = {result: library.conform(x, result) for result, x in zip(results, outputs)}
+    run(Step(library, inputs, [library.constant(0, "float64")], updates), arrays)
+    return [result.get_value() for result in results]
+
+
+def assert_same_as_library(inputs, outputs, arrays, tolerance=None):
+    with np.errstate(all="ignore"):
+        expected = function(inputs, outputs)(*arrays)
+    found = natively(inputs, outputs, arrays, [np.shape(x) for x in expected])
+    if tolerance is None:
+        tolerance = 2e-4 if any(array.dtype == "float32" for array in arrays) else 1e-9
+    for output, ours, theirs in zip(outputs, found, expected):
+        assert ours.dtype == output.dtype
+        if ours.dtype.kind != "f":
+            np.testing.assert_array_equal(ours, theirs)
+            continue
+        scale = np.abs(theirs[np.isfinite(theirs)]).max(initial=0.1)
+        np.testing.assert_allclose(ours, theirs, rtol=tolerance, atol=tolerance * min(scale, 100))
+
+
+def variable_for(array):
+    library = graph.library_of(lib.shared(np.zeros(1)))
+    return library.tensor.TensorType(array.dtype.name, (False,) * array.ndim)()
+
+
+def in_odd_layout(array, rng):
+    """The same values, laid out in memory in one of the ways that users' arrays are."""
+    choice = rng.randint(5) if array.ndim else 0
+    if choice == 1:
+        array = np.asfortranarray(array)
+    elif choice == 2:
+        array = np.repeat(array, 2, axis=-1)[..., ::2]
+    elif choice == 3:
+        array = array[::-1].copy()[::-1]
+    elif choice == 4:
+        array = array.copy()
+        array.flags.writeable = False
+    return array

@@ -1,0 +1,168 @@
+"""Each operation against the library, at ordinary and at extreme values."""
+
+import math
+
+import numpy as np
+import pytest
+from running import assert_same_as_library, in_odd_layout, natively, variable_for
+from support import THEANO, T, lib, log_softmax, sigmoid, softmax, softplus
+
+from downhill.engines import Unsupported
+
+EXTREMES = [0, -0.0, 1, -1, 0.5, 2.5, -3.5, 1e-20, 30, -30, 80, -80, 1e4, -1e4]
+EXTREMES += [np.inf, -np.inf, np.nan]
+FLOATS = ["float32", "float64"]
+
+
+def compare(build, *arrays, **options):
+    inputs = [variable_for(array) for array in arrays]
+    assert_same_as_library(inputs, build(*inputs), arrays, **options)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_functions_of_one_float(dtype):
+    names = "exp expm1 exp2 log log1p log2 log10 sqrt sqr tanh sinh cosh sin cos tan arcsin arccos"
+    names += " arctan arcsinh arccosh arctanh erf erfc floor ceil trunc isnan isinf deg2rad"
+    functions = [getattr(T, name) for name in names.split()]
+    functions += [abs, sigmoid, softplus, T.sgn if THEANO else T.sign, lambda x: -x, lambda x: 1 / x]
+    functions += [lambda x, n=n: x**n for n in (0, 1, 2, 3, 7, -1, -2)]
+    functions += [lambda x, m=m: T.round(x, m) for m in ("half_to_even", "half_away_from_zero")]
+    compare(lambda x: [f(x) for f in functions], np.array(EXTREMES, dtype))
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_functions_of_two_floats(dtype):
+    a, b = (grid.astype(dtype) for grid in np.meshgrid(EXTREMES, EXTREMES))
+    functions = [T.add, T.sub, T.mul, T.maximum, T.minimum, T.arctan2, T.pow]
+    functions += [T.lt, T.le, T.gt, T.ge, T.eq, T.neq, lambda x, y: x / y]
+    compare(lambda x, y: [*(f(x, y) for f in functions), T.switch(x, x, y)], a, b)
+    a, b = np.array([[7.5, -7.5, 7.5, -7.5, 6, 1], [2, 2, -2, -2, 3, 0.25]], dtype)
+    compare(lambda x, y: [x // y, x % y], a, b)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "int32", "uint32", "int64"])
+def test_integers(dtype):
+    rng = np.random.RandomState(0)
+    a, b = rng.randint(0 if "u" in dtype else -11, 12, (2, 7, 19)).astype(dtype)
+    b[b == 0] = 5
+
+    def build(x, y):
+        arithmetic = [x + y, x - y, x * y, x // y, x % y, x**2, abs(x), T.maximum(x, y)]
+        logic = [x & y, x | y, x ^ y, ~x, ~(x < y), (x < y) | T.eq(x, 3), T.cast(x, "float64") / y]
+        return [*arithmetic, *logic, x.sum(0), x.max(1), T.dot(x, y.T), (x > 9).any(1), x.all(0)]
+
+    compare(build, a, b)
+
+
+def test_integer_division_by_zero_is_an_error():
+    x = T.lvector()
+    with pytest.raises(ZeroDivisionError):
+        natively([x], [7 // x], [np.array([1, 0])], [(2,)])
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_reductions_keep_nan_and_infinity(dtype):
+    x = np.random.RandomState(0).randn(6, 37).astype(dtype)
+    x[1, 36], x[2, 0], x[3, 5], x[4, 7:9] = np.nan, np.inf, -np.inf, 9
+
+    def build(x):
+        reductions = [T.sum, T.max, T.min, T.argmax, T.argmin]
+        along = [f(x, axis=axis) for f in reductions for axis in (0, 1, None)]
+        return [*along, softmax(x[[0, 1, 3, 4]]), log_softmax(1e4 * x[[0, 3]])]
+
+    compare(build, x)
+
+
+def test_long_float32_sums_do_not_drift():
+    x = T.fmatrix()
+    values = np.full((1_000_003, 3), 0.1, "float32")
+    total, columns = natively([x], [x.sum(), x.sum(0)], [values], [(), (3,)])
+    np.testing.assert_allclose([total / 3, *columns], values[:, 0].sum(dtype="float64"), rtol=2e-7)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("name", ["exp", "expm1", "log", "log1p", "tanh", "erf"])
+def test_accuracy_of_vector_functions(name, dtype):
+    rng = np.random.RandomState(0)
+    largest = np.log(np.finfo(dtype).max)
+    values = np.r_[rng.randn(20000) * 2, np.exp(rng.uniform(-0.95, 0.95, 5000) * largest)]
+    values = np.r_[values, rng.uniform(-0.97, 0.9999, 5000) * largest].astype(dtype)
+    values = values[values > {"log": 0, "log1p": -1}.get(name, -np.inf)]
+    values = values[values < largest] if "exp" in name else values
+    x = variable_for(values)
+    (found,) = natively([x], [getattr(T, name)(x)], [values], [values.shape])
+    exact = np.array([getattr(math, name)(value) for value in values.tolist()])
+    assert (abs(found - exact) / np.spacing(abs(exact).astype(dtype))).max() <= 4 + (name == "erf")
+
+
+@pytest.mark.parametrize("cpu", [None, "generic"])
+@pytest.mark.parametrize("seed", range(10))
+def test_products_of_any_size_and_layout(seed, cpu, monkeypatch):
+    if cpu:
+        monkeypatch.setenv("DOWNHILL_CPU", cpu)
+    rng = np.random.RandomState(seed)
+    m, k, n = rng.choice([2, 7, 24, 61, 130, 259, 515, 790], 3)
+    dtype = FLOATS[seed % 2]
+    a, b = (in_odd_layout(rng.randn(*shape).astype(dtype), rng) for shape in ((m, k), (k, n)))
+    x, y = variable_for(a), variable_for(b)
+    products = natively([x, y], [T.dot(x, y), T.dot(y.T, x.T)], [a, b], [(m, n), (n, m)])
+    for found in (products[0], products[1].T):
+        np.testing.assert_allclose(found, a.astype(float) @ b, atol=2e3 * np.finfo(dtype).eps)
+
+
+def test_stacked_products():
+    rng = np.random.RandomState(0)
+    product = T.batched_dot if THEANO else T.matmul
+
+    def build(a, b, c):
+        loss = T.sin(product(a, b)).sum() + T.sin(T.dot(a, c)).sum()
+        return [loss, *lib.grad(loss, [a, b, c])]
+
+    compare(build, rng.randn(5, 9, 30), rng.randn(5, 30, 11), rng.randn(30, 4))
+
+
+def test_index_forms():
+    rng = np.random.RandomState(0)
+
+    def build(x, i, j):
+        picks = [x[i, :, j], x[:, i, j], x[i[:, None], j], x[1, i], x[i[0]], x[-1, 1:3, j[1]]]
+        picks += [x[i, 1:], x[:, ::-2, i], x[[0, 2, 2]], x[2:1]]
+        return [*picks, lib.grad(sum(T.sin(pick).sum() for pick in picks), x)]
+
+    compare(build, rng.randn(3, 4, 5), np.array([2, -1, 0, 2]), np.array([1, 1, -3, 0]))
+
+
+@pytest.mark.parametrize("index", [4, -5, 2**31, -(2**62), 2**63 - 1])
+def test_an_index_out_of_range_raises(index):
+    x, i = T.dmatrix(), T.lvector()
+    arrays = [np.ones((4, 4)), np.array([0, index, 1, 1])]
+    for picked in (x[i], x[:, i], x[T.arange(4), i], T.inc_subtensor(x[i], 1)):
+        with pytest.raises(IndexError, match="size 4"):
+            natively([x, i], [picked.sum()], arrays, [()])
+
+
+def test_a_masked_nan_stays_out_of_the_gradient():
+    w, y = T.dvector(), T.dvector()
+    loss = T.switch(T.isnan(y), 0, (w - y) ** 2).sum()
+    (found,) = natively([w, y], [lib.grad(loss, w)], [np.ones(2), np.array([np.nan, 3])], [(2,)])
+    np.testing.assert_array_equal(found, [0, -4])
+
+
+def test_unstable_spellings_are_stabilized():
+    x = T.fvector()
+    losses = [T.log(1 + T.exp(x)).sum(), -T.log(sigmoid(-x)).sum(), -T.log(1 - sigmoid(x)).sum()]
+    outputs = [*losses, *(lib.grad(loss, x) for loss in losses), T.log(T.exp(x).sum())]
+    found = natively([x], outputs, [np.float32([200, -200])], [()] * 3 + [(2,)] * 3 + [()])
+    np.testing.assert_allclose(np.hstack(found), [200] * 3 + [1, 0] * 3 + [200], atol=1e-6)
+
+
+def test_undeclared_broadcasting_is_refused():
+    a, b = T.dmatrix(), T.dmatrix()
+    with pytest.raises(ValueError, match="don't match"):
+        natively([a, b], [a + b], [np.ones((1, 3)), np.ones((2, 3))], [(2, 3)])
+
+
+def test_an_unsupported_operation_is_named():
+    x = T.dvector()
+    with pytest.raises(Unsupported, match="Sort"):
+        natively([x], [T.sort(x)], [np.ones(3)], [(3,)])

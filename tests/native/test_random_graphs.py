@@ -1,0 +1,141 @@
+"""Random graphs, shapes, dtypes and layouts, against the library's own values and gradients."""
+
+import os
+
+import numpy as np
+import pytest
+from running import assert_same_as_library, in_odd_layout, variable_for
+from support import T, lib, log_softmax, sigmoid, softmax, softplus
+
+GRAPHS = int(os.environ.get("DOWNHILL_TEST_GRAPHS", 60))
+SIZES = [1, 2, 3, 5, 8, 10, 17, 33, 70]
+UNARY = [
+    *(T.tanh, T.sin, T.cos, T.arctan, T.erf, sigmoid, softplus, softmax, log_softmax, abs),
+    lambda x: T.maximum(x, 0.1),
+    lambda x: T.clip(x, -0.7, 0.9),
+    lambda x: T.exp(-x * x),
+    lambda x: T.log(1.5 + T.sin(x)),
+    lambda x: T.sqrt(1 + x**2),
+    lambda x: T.switch(x > 0.05, x, T.expm1(T.minimum(x, 1))),
+    lambda x: (2 + T.cos(x)) ** 1.3,
+    lambda x: x - x.mean(axis=0, keepdims=True),
+    lambda x: x / (1 + x.var(axis=1, keepdims=True)),
+    lambda x: x * x.sum() / x.size,
+    lambda x: x[::-1],
+]
+BINARY = [
+    lambda a, b: a + b,
+    lambda a, b: a - 0.5 * b,
+    lambda a, b: T.tanh(a) * b,
+    lambda a, b: a / (2 + T.tanh(b)),
+    lambda a, b: T.switch(T.lt(a, b + 0.013) & T.gt(b, -1), a, b),
+]
+
+
+class RandomGraph:
+    """Grows a pool of matrices, each with its shape."""
+
+    def __init__(self, seed):
+        self.rng = np.random.RandomState(seed)
+        self.dtypes = [["float32"], ["float64"], ["float32", "float64"]][seed % 3]
+        self.inputs, self.arrays = [], []
+        shape = (self.pick(SIZES), self.pick(SIZES))
+        self.pool = [(self.floats(*shape), shape)]
+        moves = [name for name in dir(self) if name.startswith("grow_")]
+        for _ in range(self.rng.randint(3, 9)):
+            x, (m, n) = self.pool[-1] if self.rng.rand() < 0.7 else self.pick(self.pool)
+            self.pool.append(getattr(self, self.pick(moves))(x, m, n))
+
+    def pick(self, options):
+        return options[self.rng.randint(len(options))]
+
+    def given(self, array):
+        self.arrays.append(in_odd_layout(array, self.rng))
+        self.inputs.append(variable_for(array))
+        return self.inputs[-1]
+
+    def floats(self, *shape):
+        return self.given(np.asarray(self.rng.randn(*shape), self.pick(self.dtypes)))
+
+    def indices(self, size, *shape):
+        dtype = self.pick(["int32", "int64", "int8"] if size < 128 else ["int32", "int64"])
+        return self.given(self.rng.randint(-size, size, shape).astype(dtype))
+
+    def grow_unary(self, x, m, n):
+        return self.pick(UNARY)(x), (m, n)
+
+    def grow_binary(self, x, m, n):
+        twins = [y for y, shape in self.pool if shape == (m, n) and y is not x]
+        other = self.pick(twins) if twins else self.floats(m, n)
+        return self.pick(BINARY)(x, other), (m, n)
+
+    def grow_broadcast(self, x, m, n):
+        other = self.pick([lambda: self.floats(n), lambda: self.floats(m)[:, None], self.floats])
+        return self.pick(BINARY)(x, other()), (m, n)
+
+    def grow_product(self, x, m, n):
+        k = self.pick(SIZES)
+        w = self.floats(n, k) if self.rng.rand() < 0.5 else self.floats(k, n).T
+        return T.dot(x, w) / n**0.5, (m, k)
+
+    def grow_gram(self, x, m, n):
+        return T.dot(x.T, T.tanh(x)) / m, (n, n)
+
+    def grow_vector_products(self, x, m, n):
+        return T.outer(T.dot(x, self.floats(n)), T.dot(self.floats(m), x)) / (m + n), (m, n)
+
+    def grow_transpose(self, x, m, n):
+        return x.T, (n, m)
+
+    def grow_reshape(self, x, m, n):
+        return x.reshape((n, -1)), (n, m)
+
+    def grow_third_axis(self, x, m, n):
+        k, axis = self.pick(SIZES[:5]), self.rng.randint(3)
+        cube = T.sin(x[:, :, None] * self.floats(k) + self.floats(m, n, k))
+        shape = tuple(size for i, size in enumerate((m, n, k)) if i != axis)
+        return self.pick([T.sum, T.max, T.min, T.mean, T.prod])(cube, axis=axis), shape
+
+    def grow_join(self, x, m, n):
+        k = self.pick(SIZES)
+        return T.concatenate([x, self.floats(m, k), -x], axis=1), (m, 2 * n + k)
+
+    def grow_slice(self, x, m, n):
+        rows, columns = slice(m // 3, None, self.pick([1, 2])), slice(None, None, self.pick([1, -2]))
+        return x[rows, columns], (len(range(m)[rows]), len(range(n)[columns]))
+
+    def grow_rows(self, x, m, n):
+        k = self.pick(SIZES)
+        return x[self.indices(m, k)], (k, n)
+
+    def grow_columns(self, x, m, n):
+        k = self.pick(SIZES)
+        return x[:, self.indices(n, k)], (m, k)
+
+    def grow_table(self, x, m, n):
+        table = self.floats(500, n)
+        return x * table[self.indices(500, m)] + table[self.indices(3, m)], (m, n)
+
+    def grow_elements(self, x, m, n):
+        return x[self.indices(m, 3, 5), self.indices(n, 3, 5)], (3, 5)
+
+    def grow_labels(self, x, m, n):
+        return T.tanh(x) - x[T.arange(m), self.indices(n, m)][:, None], (m, n)
+
+    def grow_increment(self, x, m, n):
+        return T.inc_subtensor(x[self.indices(m, 4)], T.cast(self.floats(4, n), x.dtype)), (m, n)
+
+    def grow_set(self, x, m, n):
+        return T.set_subtensor(x[:, -1], T.cast(self.floats(m), x.dtype)), (m, n)
+
+
+@pytest.mark.parametrize("seed", range(GRAPHS))
+def test_values_and_gradients(seed, monkeypatch):
+    if seed % 4 == 3:
+        monkeypatch.setenv("DOWNHILL_CPU", "generic")
+    made = RandomGraph(seed)
+    last = made.pool[-1][0]
+    loss = sum(T.sin(x + i).mean() for i, (x, _) in enumerate(made.pool[-2:])) * 10
+    floats = [x for x in made.inputs if "float" in x.dtype]
+    gradients = lib.grad(loss, floats, disconnected_inputs="ignore")
+    assert_same_as_library(made.inputs, [loss, last, *gradients], made.arrays)
