@@ -91,7 +91,7 @@ class SOAP(_AdamLike):
 
     A matrix's first gradient only serves to find the eigenvectors. After that, one power iteration
     refreshes them every `precondition_every` (10) steps. A side longer than `max_precondition_size`
-    (512) is not rotated, because the work grows with its square. Axes after the second are merged
+    (256) is not rotated, because the work grows with its square. Axes after the second are merged
     with it. Vectors and scalars follow Adam.
 
     Defaults: `learning_rate` 3e-3, `beta1` 0.95, `beta2` 0.95, `epsilon` 1e-8.
@@ -103,7 +103,7 @@ class SOAP(_AdamLike):
     _usual = {"learning_rate": 3e-3}
 
     def _prepare(
-        self, precondition_every: int = 10, max_precondition_size: int = 512, **options: Any
+        self, precondition_every: int = 10, max_precondition_size: int = 256, **options: Any
     ) -> None:
         self.precondition_every = whole("precondition_every", precondition_every, 1)
         self.max_precondition_size = whole("max_precondition_size", max_precondition_size, 0)

@@ -234,7 +234,7 @@ def muon(learning_rate=0.02, beta1=0.95, weight_decay=0, newton_schulz_steps=5):
 
 @each_array
 def soap(
-    learning_rate=3e-3, beta1=0.95, beta2=0.95, precondition_every=10, max_precondition_size=512
+    learning_rate=3e-3, beta1=0.95, beta2=0.95, precondition_every=10, max_precondition_size=256
 ):
     p, g = yield
     if g.ndim < 2:

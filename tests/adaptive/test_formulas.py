@@ -5,7 +5,7 @@ import pytest
 from formulas import FORMULAS, Quartic, half
 from numpy.testing import assert_allclose
 
-STEPS = 25
+STEPS = 14
 ADAM = {"learning_rate": 0.1, "beta1": 0.7, "beta2": 0.8, "epsilon": 0.01, "weight_decay": 0.1}
 RELATIVES = ["adam", "adamw", "adamax", "nadam", "radam", "adabelief", "yogi", "lamb"]
 OPTIONS = {

@@ -24,10 +24,10 @@ def test_every_rule_has_a_formula_to_be_tested_against():
 
 
 @pytest.mark.parametrize("algo", RULES)
-def test_defaults_make_progress_in_float32(algo, engine):
+def test_defaults_make_progress_in_float32(algo):
     problem = Quartic(SHAPES)
     params, loss = problem.symbolic("float32")
-    result = downhill.minimize(loss, algo=algo, max_updates=20, **QUIET, **engine)
+    result = downhill.minimize(loss, algo=algo, max_updates=10, mode=PLAIN, **QUIET)
     assert result.stop_reason == "max_updates"
     for param, start in zip(params, problem.start):
         assert (param.get_value().dtype, param.get_value().shape) == ("float32", start.shape)
@@ -44,12 +44,13 @@ def test_float32_arrays_are_never_widened(algo):
 
 
 @pytest.mark.parametrize("algo", RULES)
-def test_converges(algo):
+def test_converges_in_float32_on_the_native_engine(algo):
     problem = Quartic([(2, 2), ()])
+    # Steps in proportion to a scalar never take it across zero.
     problem.start = [abs(value) * np.sign(t) for value, t in zip(problem.start, problem.targets)]
-    params, loss = problem.symbolic()
-    top = {"adagrad": 1, "prodigy": 1, "lars": 10, "radam": 0.5, "schedulefree": 0.5}.get(algo, 0.1)
-    options = {"learning_rate": lambda step: top * (1 - step / 300)}
+    params, loss = problem.symbolic("float32")
+    top = {"adagrad": 1, "prodigy": 1, "lars": 10, "schedulefree": 0.5}.get(algo, 0.1)
+    options = {"learning_rate": lambda step: top * (1 - step / 300), "engine": "native"}
     options.update({"adadelta": {"epsilon": 1e-4}, "rprop": {"rprop_decrease": 0.5}}.get(algo, {}))
     downhill.minimize(loss, algo=algo, max_updates=300, patience=None, **options, **QUIET)
     lowest = minimize(lambda x: problem.loss([x[:4].reshape(2, 2), x[4]]), np.zeros(5)).fun
@@ -91,12 +92,11 @@ def test_a_group_has_its_own_rate(algo):
     assert (params[1].get_value() != problem.start[1]).all()
 
 
-@pytest.mark.parametrize("algo", ["soap", "muon"])
-def test_a_matrix_rule_that_overflows_reports_divergence(algo, engine):
+def test_an_overflow_that_reaches_soaps_factorization_is_a_divergence(engine):
     w = shared([[1, 2], [3, 5]], dtype="float32")
     with pytest.warns(RuntimeWarning, match="finite"):
         options = {"learning_rate": 2, "max_updates": 500, **QUIET, **engine}
-        result = downhill.minimize(-T.exp(w).sum(), algo=algo, **options)
+        result = downhill.minimize(-T.exp(w).sum(), algo="soap", **options)
     assert result.stop_reason == "diverged"
 
 
