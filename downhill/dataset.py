@@ -61,17 +61,17 @@ class Dataset:
             )
         if shuffle not in ("auto", "rows", "batches", True, False):
             raise ValueError(f"shuffle must be 'auto', 'rows', 'batches' or False, not {shuffle!r}")
-        self.batch_size = batch_size
-        self.axis = axis
+        self.batch_size: int = batch_size
+        self.axis: Any = axis
         self.rng: Any = as_rng(rng)
         self.seeded: bool = rng is not None
-        self.shuffling = "rows" if shuffle is True else shuffle
+        self.shuffling: str | bool = "rows" if shuffle is True else shuffle
         self.keys: list[Any] | None = None
         self.stream: Stream | None = None
         self.arrays: list[Any] = []
         self.axes: list[int] = []
         self._dealt: tuple | None = None
-        self._iteration_size = iteration_size or None
+        self._iteration_size: int | None = iteration_size or None
 
         if is_array(inputs):
             self._hold([inputs])

@@ -72,7 +72,7 @@ def path(optimizer, param, *data, **options):
 
 def scan(step, sequences, initial=None):
     """The outputs of a loop whose body needs no compiler. Its updates are dropped."""
-    return lib.scan(step, sequences, initial, mode=PLAIN)[0]
+    return lib.scan(step, sequences, initial, mode=PLAIN if THEANO else "FAST_COMPILE")[0]
 
 
 def cross_entropy(logits, labels):

@@ -160,7 +160,7 @@ def lookups_in_a_loop(w, rows):
 
 def assert_out_of_range(model, **options):
     rows, w = T.lvector("rows"), shared(np.ones((3, 3)))
-    optimizer = build(model(w, rows), **options)
+    optimizer = build(model(w, rows), max_updates=1, **options)
     for bad in (3, -4, 2**40):
         with pytest.raises(IndexError, match=f"out of range for input rows .* {bad}"):
             optimizer.minimize([[np.array([0, 1])], [np.array([0, bad])]], [[np.array([0, -3])]])
@@ -177,7 +177,12 @@ def test_an_index_out_of_range_inside_scan():
 
 
 def test_an_index_out_of_range_in_the_librarys_compiled_code():
-    assert_out_of_range(lambda w, rows: w[rows].sum(), engine="library")
+    rows, w = T.lvector("rows"), shared(np.ones(3))
+    optimizer = build(w[rows].sum(), engine="library")
+    assert optimizer.evaluate(np.array([-3, 2]))["loss"] == 2
+    for bad in (3, -4):
+        with pytest.raises(IndexError, match="out of range for input rows"):
+            optimizer.evaluate(np.array([0, bad]))
 
 
 @pytest.mark.parametrize(

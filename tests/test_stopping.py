@@ -159,6 +159,13 @@ def test_divergence_stops_with_the_best_finite_parameters(engine, dtype):
     assert len(result.history) < 10
 
 
+def test_a_nan_that_the_loss_hides_is_divergence_too():
+    w = shared([1.0, 0.0])
+    with pytest.warns(RuntimeWarning, match="stopped being finite"):
+        result = train(T.switch(w > 0, T.sqrt(w), 0).sum(), max_updates=30, mode=PLAIN)
+    assert (result.stop_reason, w.get_value().tolist()) == ("diverged", [1, 0])
+
+
 def with_bad_row():
     w, loss, (X, y) = regression()
     spoilt = y.copy()
@@ -187,6 +194,13 @@ def test_nan_that_the_loss_masks_is_legitimate(engine):
     y, w = T.dvector("y"), shared(0.0)
     loss = T.switch(T.isnan(y), 0, (T.switch(T.isnan(y), 0, y) - w) ** 2).sum()
     train(loss, [np.array([1, np.nan, 3])], learning_rate=0.1, max_updates=50, **engine)
+    assert w.get_value() == pytest.approx(2)
+
+
+def test_a_mask_outside_the_error_keeps_nan_out_of_the_gradient():
+    y, w = T.dvector("y"), shared(0.0)
+    loss = T.switch(T.isnan(y), 0, (y - w) ** 2).sum()
+    train(loss, [np.array([1, np.nan, 3])], learning_rate=0.1, max_updates=50)
     assert w.get_value() == pytest.approx(2)
 
 

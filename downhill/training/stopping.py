@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from math import inf
+from math import inf, isnan
 
 import numpy as np
 
@@ -34,9 +34,20 @@ class Snapshot:
         for variable, kept in self.values.items():
             self.values[variable] = _copy_over(kept, variable.get_value(borrow=True))
 
+    def has_broken(self) -> bool:
+        """Whether a variable holds NaN now, and didn't when the copies were taken."""
+        return any(
+            _has_nan(variable.get_value(borrow=True)) and not _has_nan(kept)
+            for variable, kept in self.values.items()
+        )
+
     def restore(self) -> None:
         for variable, kept in self.values.items():
             variable.set_value(_copy_over(variable.get_value(borrow=True), kept), borrow=True)
+
+
+def _has_nan(values: np.ndarray) -> bool:
+    return bool(values.size) and isnan(values.max())
 
 
 def _copy_over(target: np.ndarray, source: np.ndarray) -> np.ndarray:

@@ -202,7 +202,8 @@ class StepBuilder:
         stages = self.stages[param]
         if stages.max_elem is not None:
             limit = self.tensor.cast(stages.max_elem, param.dtype)
-            return self.tensor.clip(gradient, -limit, limit)
+            # Unlike clip(), this shows engines that a zero stays zero.
+            return self.library.sign(gradient) * self.tensor.minimum(abs(gradient), limit)
         if stages.max_norm is not None:
             factor = self._shrink([gradient], stages.max_norm)
             return gradient * self.tensor.cast(factor, param.dtype)

@@ -97,7 +97,7 @@ class Problem:
         return scalars
 
     def _updates(self, updates: Any, loss: Variable) -> dict[Variable, Variable]:
-        found = {}
+        found: dict[Variable, Any] = {}
         for variable, value in _pairs("updates", updates, "(shared variable, new value)"):
             if not graph.is_shared(variable):
                 raise TypeError(f"updates: {variable} can't be updated; use a shared variable")
@@ -134,7 +134,7 @@ class Problem:
                 raise TypeError(f"params: {param} can't be trained; use a shared array of floats")
             if param in self.updates:
                 raise ValueError(f"{param} is in both params and updates; take it out of one")
-        found = self.library.gradients(self.loss, params) if params else []
+        found: list[Any] = self.library.gradients(self.loss, params) if params else []
         self.gradients = {}
         for param, gradient in zip(params, found):
             if self.library.is_undefined(gradient):
