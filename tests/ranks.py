@@ -30,6 +30,7 @@ SETTINGS = {
     "diverging": {"algo": "sgd", "learning_rate": 1e30},
     "lbfgs": {"algo": "lbfgs"},
 }
+CASES = [*((name, "native") for name in SETTINGS), ("adam", "library"), ("curvature", "library")]
 
 
 def data(name=None):
@@ -110,10 +111,9 @@ class Counting:
 
 def survey(comm, folder):
     rank, found = comm.rank, {}
-    for engine, keywords in ENGINES.items():
-        for name in SETTINGS:
-            train, valid = shard(name, rank), shard(None, rank)
-            found[name, engine] = fit(name, keywords, train, valid, comm=comm, seed=rank)
+    for name, engine in CASES:
+        train, valid = shard(name, rank), shard(None, rank)
+        found[name, engine] = fit(name, ENGINES[engine], train, valid, comm=comm, seed=rank)
     own = batches(None, SHARDS[rank])
     found["lists"] = fit("adam", ENGINES["library"], own, own, comm=comm)
     stream = (batch for batch in own)

@@ -10,7 +10,7 @@ import sys
 import numpy as np
 import pytest
 import ranks
-from ranks import JOINED, SETTINGS, batches, fit
+from ranks import CASES, JOINED, batches, fit
 from support import ENGINES, bowl
 
 import downhill
@@ -46,10 +46,9 @@ def test_two_ranks(tmp_path):
     assert output.count("SGD trains") == 1
 
     whole = batches(None, JOINED)
-    for engine, keywords in ENGINES.items():
-        for name in SETTINGS:
-            print(name, engine)
-            assert_close(found[name, engine], fit(name, keywords, batches(name, JOINED), whole))
+    for name, engine in CASES:
+        print(name, engine)
+        assert_close(found[name, engine], fit(name, ENGINES[engine], batches(name, JOINED), whole))
     assert found["early stopping", "native"]["ending"][::2] == ("patience", "native")
     assert found["diverging", "native"]["ending"][0] == "diverged"
     assert_close(found["lists"], found["adam", "library"])

@@ -46,7 +46,7 @@ class Alone:
         """The feed that the training program reads."""
         return feed
 
-    def agree(self, opinion: str | None) -> str | None:
+    def agree(self, opinion: Value) -> Value:
         """The opinion of the first rank that has one."""
         return opinion
 

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 NEEDS_GRADIENTS = "comm needs a rule that takes its gradients from _differentiate()"
 _ONCE = np.zeros(1, np.int64)
-_COUNTS = 3  # rows in the batch, ranks with more to come in this epoch, streams that go on
+_COUNTS = 4  # rows in the batch; ranks with more to come, with a stream that goes on, and idle
 
 
 class CutStep:
@@ -56,7 +56,12 @@ class CutStep:
             cut[value] = library.conform(mean, value) if "float" in value.dtype else mean
             self._parts.append((own, part))
 
-        local = {v: new for v, new in step.updates.items() if v in trainer.own_state}
+        #: The rule's generators whose draws go into the estimates, as ESGD's do.
+        self._draws = [
+            v for v in graph.leaves(shapes) if library.is_generator(v) and v not in problem.updates
+        ]
+        own_state = {*trainer.own_state, *self._draws}
+        local = {v: new for v, new in step.updates.items() if v in own_state}
         common = {v: new for v, new in step.updates.items() if v not in local}
         values = graph.rebuild([*common.values(), *step.outputs], cut)
         if set(graph.leaves(values)) & set(problem.inputs):
@@ -80,11 +85,16 @@ class CutStep:
             with np.errstate(all="ignore"):
                 for own, part in self._parts:
                     np.multiply(own.get_value(borrow=True), batch.size, out=part)
-        self._counts[:] = batch.size if batch else 0, more, going
+        self._counts[:] = batch.size if batch else 0, more, going, batch is None
         self._team.add_up(self._buffer)
         for variable, part in self._sums.items():  # no copy, but an engine may hold one
             variable.set_value(part, borrow=True)
-        return self._counts.tolist()
+        *counts, idle = self._counts.tolist()
+        if self._draws and 0 < idle < self._team.size:  # all ranks must go on drawing alike
+            states = [v.get_value(borrow=True) for v in self._draws] if batch else []
+            for generator, state in zip(self._draws, self._team.agree(states)):
+                generator.set_value(state, borrow=True)
+        return counts
 
 
 def _crossing(trainer: TeamTrainer) -> dict[Variable, tuple[int, ...]]:

@@ -102,8 +102,8 @@ class Team(Alone):
         if self._signals and (interrupted or terminated):
             self._signals.propose(signal.SIGTERM if terminated else signal.SIGINT)
 
-    def agree(self, opinion: str | None) -> str | None:
-        return next(filter(None, self.comm.allgather(opinion)), None)
+    def agree(self, opinion: Value) -> Value:
+        return next(filter(None, self.comm.allgather(opinion)), opinion)
 
     def anyone_leaves(self, leaving: bool) -> bool:
         # A rank that an error has thrown out of the loop can't tell that from a break. It mustn't
