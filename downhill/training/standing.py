@@ -93,7 +93,10 @@ class Standing:
 
     def _judge(self) -> None:
         """Let the latest validation count for early stopping and for the best parameters."""
-        loss = self.valid["loss"]
+        loss, best = self.valid["loss"], self.trainer.best
+        improved = loss < self.best_loss and self.best_valid
+        if improved and best and self.team.agree(best.has_broken()):
+            loss = self.valid["loss"] = nan  # a loss can hide a NaN, as switch(x > 0, x, 0) does
         if not isfinite(loss) and not self.trainer.builder.skip_nonfinite:
             if self.stop_reason != "diverged":
                 self._diverge(None)
