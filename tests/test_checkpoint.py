@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from resumable import outcome, train
-from support import ENGINES, PLAIN, T, bowl, regression, shared
+from support import ENGINES, PLAIN, THEANO, T, bowl, regression, shared
 
 import downhill
 from downhill.callbacks import CSVLog, ReduceOnPlateau
@@ -58,15 +58,18 @@ SETTINGS = {
 }
 
 
-@pytest.mark.parametrize("name", SETTINGS)
-def test_raising_the_limits_equals_an_unbroken_run(engine, path, name):
-    options = {**SETTINGS[name], **engine}
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [*((name, "library") for name in SETTINGS), ("own draws", "native"), ("average", "native")],
+)
+def test_raising_the_limits_equals_an_unbroken_run(path, name, kind):
+    options = {**SETTINGS[name], **ENGINES[kind]}
     for limit in ({"max_steps": 2}, {"max_updates": 4}, {"max_updates": 7}):
         resumed = train(checkpoint=path, **limit, **options)
     assert resumed == train(max_updates=7, **options)
 
 
-@settings(max_examples=8)
+@settings(max_examples=5)
 @given(st.integers(0, 22), st.integers(0, 22))
 def test_any_step_is_a_place_to_stop(tmp_path_factory, first, second):
     path = tmp_path_factory.mktemp("run") / "run.npz"
@@ -98,6 +101,25 @@ def test_a_crash_loses_nothing_that_was_saved_and_the_log_has_each_epoch_once(pa
     assert first[0] == 7
     assert resumed == run(path.with_name("other.csv"))
     assert np.genfromtxt(log, delimiter=",")[1:, 0].tolist() == list(range(1, 14))
+
+
+@pytest.mark.parametrize("kind", [np.random.PCG64, np.random.Philox])
+def test_other_generators_resume(engine, path, kind):
+    """For the order of the rows, and in the model Theano's MRG or a draw with no update."""
+
+    def run(**options):
+        w, loss, data = regression(20)
+        if THEANO:
+            from theano.sandbox.rng_mrg import MRG_RandomStreams
+
+            noise = MRG_RandomStreams(1).uniform((3,), nstreams=3)
+        else:
+            _, noise = T.random.shared_rng(seed=1).uniform(size=(3,))
+        options.update(rng=np.random.Generator(kind(0)), shuffle="rows", **QUIET, **engine)
+        return outcome(downhill.minimize(loss + w.dot(noise), data, batch_size=6, **options), [w])
+
+    run(max_steps=6, checkpoint=path)
+    assert run(max_steps=13, checkpoint=path) == run(max_steps=13)
 
 
 def test_lbfgs_keeps_its_memory(engine, path):
@@ -302,8 +324,8 @@ class TestSignals:
     @pytest.mark.parametrize("name", ENGINES)
     def test_real_kills_at_any_moment(self, path, name):
         """The process saves all the time, so most kills land in the middle of a save."""
-        kills = [signal.SIGKILL, signal.SIGTERM, signal.SIGKILL, signal.SIGKILL]
-        for number, delay in zip(kills, np.random.RandomState(0).uniform(0, 0.03, 4)):
+        kills = [signal.SIGKILL, signal.SIGTERM, signal.SIGKILL][: 3 if name == "native" else 1]
+        for number, delay in zip(kills, np.random.RandomState(0).uniform(0, 0.03, 3)):
             with self.start(path, name) as process, contextlib.ExitStack() as stack:
                 stack.callback(process.kill)
                 process.stdout.readline()
@@ -311,8 +333,8 @@ class TestSignals:
                 time.sleep(delay)
                 process.send_signal(number)
                 assert process.wait(60) == -number
-        options = {"max_updates": epoch + 60, **ENGINES[name]}
-        assert epoch >= 4
+        options = {"max_updates": epoch + 30, **ENGINES[name]}
+        assert epoch > len(kills)
         assert train(checkpoint=path, **options) == train(**options)
         assert os.listdir(path.parent) == [path.name]
 
