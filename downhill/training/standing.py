@@ -94,8 +94,9 @@ class Standing:
     def _judge(self) -> None:
         """Let the latest validation count for early stopping and for the best parameters."""
         loss, best = self.valid["loss"], self.trainer.best
-        improved = loss < self.best_loss and self.best_valid
-        if improved and best and self.team.agree(best.has_broken()):
+        improved = self.best_valid and loss < self.best_loss
+        broken = self.team.agree(best.has_broken()) if best and improved else False
+        if broken:
             loss = self.valid["loss"] = nan  # a loss can hide a NaN, as switch(x > 0, x, 0) does
         if not isfinite(loss) and not self.trainer.builder.skip_nonfinite:
             if self.stop_reason != "diverged":
