@@ -24,7 +24,14 @@ def test_functions_of_one_float(dtype):
     names = "exp expm1 exp2 log log1p log2 log10 sqrt sqr tanh sinh cosh sin cos tan arcsin arccos"
     names += " arctan arcsinh arccosh arctanh erf erfc floor ceil trunc isnan isinf deg2rad"
     functions = [getattr(T, name) for name in names.split()]
-    functions += [abs, sigmoid, softplus, T.sgn if THEANO else T.sign, lambda x: -x, lambda x: 1 / x]
+    functions += [
+        abs,
+        sigmoid,
+        softplus,
+        T.sgn if THEANO else T.sign,
+        lambda x: -x,
+        lambda x: 1 / x,
+    ]
     functions += [lambda x, n=n: x**n for n in (0, 1, 2, 3, 7, -1, -2)]
     functions += [lambda x, m=m: T.round(x, m) for m in ("half_to_even", "half_away_from_zero")]
     compare(lambda x: [f(x) for f in functions], np.array(EXTREMES, dtype))

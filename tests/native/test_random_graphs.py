@@ -101,7 +101,10 @@ class RandomGraph:
         return T.concatenate([x, self.floats(m, k), -x], axis=1), (m, 2 * n + k)
 
     def grow_slice(self, x, m, n):
-        rows, columns = slice(m // 3, None, self.pick([1, 2])), slice(None, None, self.pick([1, -2]))
+        rows, columns = (
+            slice(m // 3, None, self.pick([1, 2])),
+            slice(None, None, self.pick([1, -2])),
+        )
         return x[rows, columns], (len(range(m)[rows]), len(range(n)[columns]))
 
     def grow_rows(self, x, m, n):

@@ -98,16 +98,25 @@ def drawn(make, seed=0):
 
 def test_draws_follow_their_distributions():
     size = (20000,)
-    uniform = drawn(lambda s: s.uniform(size=size, low=2, high=5) if THEANO else s.uniform(2, 5, size=size))
+    uniform = drawn(
+        lambda s: s.uniform(size=size, low=2, high=5) if THEANO else s.uniform(2, 5, size=size)
+    )
     normal = drawn(lambda s: s.normal(size, 1, 3) if THEANO else s.normal(1, 3, size=size))
-    for (first, second), law in ((uniform, scipy.stats.uniform(2, 3)), (normal, scipy.stats.norm(1, 3))):
+    for (first, second), law in (
+        (uniform, scipy.stats.uniform(2, 3)),
+        (normal, scipy.stats.norm(1, 3)),
+    ):
         assert scipy.stats.kstest(first, law.cdf).pvalue > 1e-3
         assert abs(np.corrcoef(first, second)[0, 1]) < 0.03
         assert abs(np.corrcoef(first[1:], first[:-1])[0, 1]) < 0.03
     coins, _ = drawn(lambda s: s.binomial(n=1, p=0.2, size=size))
     assert set(coins) == {0, 1} and abs(coins.mean() - 0.2) < 0.01
-    dice, _ = drawn(lambda s: s.random_integers(size, 1, 6) if THEANO else s.integers(1, 7, size=size))
-    assert scipy.stats.chisquare(np.bincount(dice.astype(int))[1:]).pvalue > 1e-3 and dice.max() == 6
+    dice, _ = drawn(
+        lambda s: s.random_integers(size, 1, 6) if THEANO else s.integers(1, 7, size=size)
+    )
+    assert (
+        scipy.stats.chisquare(np.bincount(dice.astype(int))[1:]).pvalue > 1e-3 and dice.max() == 6
+    )
 
 
 def test_the_seed_decides_the_draws():
@@ -156,13 +165,17 @@ def test_ever_changing_shapes_stop_compiling(monkeypatch, caplog):
     _, loss, (X, Y) = regression()
     with caplog.at_level(logging.INFO, "downhill"):
         found = downhill.build("sgd", loss).evaluate([[X[:n], Y[:n]] for n in range(1, 6)])
-    assert found["loss"] == pytest.approx(np.mean([Y[i] ** 2 for n in range(1, 6) for i in range(n)]))
+    assert found["loss"] == pytest.approx(
+        np.mean([Y[i] ** 2 for n in range(1, 6) for i in range(n)])
+    )
     assert "further ones run on the library engine" in caplog.text
 
 
 def test_auto_says_which_engine_and_why(monkeypatch, caplog):
     library_program = program.LibraryProgram
-    monkeypatch.setattr("downhill.engines.choice.LibraryProgram", lambda s: library_program(s, PLAIN))
+    monkeypatch.setattr(
+        "downhill.engines.choice.LibraryProgram", lambda s: library_program(s, PLAIN)
+    )
     w = shared([3.0, 1.0])
     with caplog.at_level(logging.INFO, "downhill"):
         assert downhill.minimize((w * w).sum(), max_updates=1).engine == "native"

@@ -349,15 +349,14 @@ def reduce(op: str, x: Tensor, axes: Iterable[int]) -> Tensor:
     if not axes:
         return x
     if not x.size:
-        if op not in _IDENTITIES and prod(shape):
+        if op not in _IDENTITIES and 0 not in shape:
             raise ValueError(f"an array of shape {x.shape} has no {op}")
         return fill(_IDENTITIES.get(op, 0), x.dtype, shape)
     wide = x.dtype
+    long = x.size // prod(shape) > _LONGEST_FLOAT32_SUM
     if x.dtype == BOOL:
         wide = np.dtype("int32")
-    elif x.dtype == "float32" and (
-        op == "multiply" or (op == "add" and x.size > _LONGEST_FLOAT32_SUM * prod(shape))
-    ):
+    elif x.dtype == "float32" and (op == "multiply" or (op == "add" and long)):
         wide = np.dtype("float64")
     return cast(Tensor("reduce", (cast(x, wide),), shape, wide, (op, axes)), x.dtype)
 

@@ -74,7 +74,7 @@ def convert(f: Function, op: str, x: Value, dtype: np.dtype) -> Value:
             else "uitofp"
         )
     elif x.dtype.kind == "f":
-        # Out of range, the result is arbitrary, but `freeze` makes it one value that can be checked.
+        # Out of range the result is arbitrary; `freeze` makes it one value, which can be checked.
         converted = f.value(
             f"{'fptosi' if dtype.kind == 'i' else 'fptoui'} {x} to {kind}", x, dtype
         )

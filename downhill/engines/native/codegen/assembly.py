@@ -203,7 +203,7 @@ class Function:
         self, pointer: str, dtype: np.dtype, lanes: int = 1, valid: int | None = None
     ) -> Value:
         valid = valid or lanes
-        stored = np.dtype("int8") if dtype == bool else dtype
+        stored = np.dtype("int8") if dtype.kind == "b" else dtype
         kind = type_of(stored, valid)
         typed = self.emit(f"bitcast i8* {pointer} to {kind}*")
         x = Value(self.emit(f"load {kind}, {kind}* {typed}, align 1"), stored, valid)
@@ -213,10 +213,10 @@ class Function:
                 if valid == 1
                 else self.shuffle(x, [min(i, valid) for i in range(lanes)])
             )
-        return self.value(f"icmp ne {x}, zeroinitializer", x, bool) if dtype == bool else x
+        return self.value(f"icmp ne {x}, zeroinitializer", x, bool) if dtype.kind == "b" else x
 
     def store(self, pointer: str, x: Value, valid: int | None = None) -> None:
-        if x.dtype == bool:
+        if x.dtype.kind == "b":
             x = self.value(f"zext {x} to {type_of(np.dtype('int8'), x.lanes)}", x, "int8")
         if valid and valid < x.lanes:
             x = self.shuffle(x, range(valid))

@@ -47,12 +47,9 @@ class Point:
             value = convert(f, x.op, args[0], x.dtype)
         else:
             lanes = max(arg.lanes for arg in args)
-            if x.op == "libm":
-                name = x.attr + "f" * (x.dtype == "float32")
-                calls = range(min(lanes, self.valid))
-                value = f.from_lanes(
-                    [f.call(name, [f.lane(a, i) for a in args]) for i in calls], lanes
-                )
+            if x.op in ("libm", "quotient"):  # no vector form, and a spare lane could trap
+                each = [[f.lane(arg, i) for arg in args] for i in range(min(lanes, self.valid))]
+                value = f.from_lanes([self._scalar(x, scalars) for scalars in each], lanes)
             else:
                 value = operate(f, x.op, [f.splat(arg, lanes) for arg in args])
         self.values[x] = value
@@ -66,7 +63,7 @@ class Point:
         )
 
     def store(self, target: Tensor, value: Value, combine: str | None = None) -> None:
-        """Write `value`, or `combine` it with what is there, lane after lane if they might clash."""
+        """Write `value`, or `combine` it with what is there, lane by lane if they might clash."""
         f, pointers = self.f, self.pointers(target)
         if self._is_contiguous(target):
             parts = [value]
@@ -93,6 +90,11 @@ class Point:
             )
             for i in range(self.valid)
         ]
+
+    def _scalar(self, x: Tensor, args: list[Value]) -> Value:
+        if x.op == "libm":
+            return self.f.call(x.attr + "f" * (x.dtype == "float32"), args)
+        return operate(self.f, x.op, args)
 
     def _terms(self, steps: Sequence[tuple[int, int]]) -> list[tuple[Integer, int]]:
         # An axis with no counter has been merged into a later one.

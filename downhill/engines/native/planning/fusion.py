@@ -50,7 +50,7 @@ class Product:
 
 @dataclass(eq=False)
 class Pause:
-    """A return to Python if `flag` is set: to compute the ``host`` tensor, or with none, to halt."""
+    """A return to Python if `flag` is set: to compute the `host` tensor, or with none to halt."""
 
     flag: Tensor
     host: Tensor | None = None

@@ -187,7 +187,7 @@ def _merge(levels: list[Level], steps: list[dict[int, int]]) -> list[Level]:
 
 
 def _moving_along(formulas: list[Tensor], storage: Storage, axis: int) -> set[Tensor]:
-    moving = set()
+    moving: set[Tensor] = set()
     for x in formulas:
         steps = storage.steps(x) if x.op == "load" else dict(x.attr[1]) if x.op == "iota" else {}
         if steps.get(axis) or moving.intersection(x.args):

@@ -31,7 +31,7 @@ class Operand(NamedTuple):
 class ProductKernel:
     """``result[s, i, j] = Σₖ left[s, i, k] right[s, k, j]``, with vectors along j.
 
-    A tile is `height` rows (one fewer after the first `tall` tiles) by one panel of `width` columns.
+    A tile is `height` rows (one fewer after the first `tall` tiles) by a panel of `width` columns.
     The sum runs in blocks of `depth`. Operands marked as packed are first copied, block by block,
     into the order in which they are read: `panels_per_block` panels, or one tile's rows.
     The last two cells hold the result and, for each part, `scratch` bytes for those copies.

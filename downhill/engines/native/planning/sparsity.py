@@ -16,7 +16,7 @@ from ..tensor import Tensor, Walk
 
 class _Sparse(NamedTuple):
     background: Tensor
-    lookups: tuple[Tensor, ...]  # the row numbers where it may differ from its background
+    lookups: frozenset[Tensor]  # the row numbers where it may differ from its background
 
 
 def exploit_sparsity(
@@ -54,6 +54,7 @@ def _one_hot(x: Tensor) -> Tensor:
 class _Rows:
     def __init__(self) -> None:
         self.sparse: dict[Tensor, _Sparse] = {}
+        self._seen: dict[Tensor, int] = {}  # one order for lookups, so that equal work is shared
         self._slots: dict[tuple[Tensor, int], Tensor] = {}
 
     def visit(self, x: Tensor) -> Tensor:
@@ -64,15 +65,17 @@ class _Rows:
                 op, axes = x.attr
                 return t.apply(op, t.reduce(op, self._rows(x.args[0])[1], axes), 0)
         elif x.op == "scatter" and x.attr[1][0] is None:
-            background, lookups = self.sparse.get(x.args[0], (x.args[0], ()))
-            self.sparse[x] = _Sparse(background, tuple(dict.fromkeys([*lookups, _flat(x.args[2])])))
+            background, lookups = self.sparse.get(x.args[0], (x.args[0], frozenset()))
+            rows = t.reshape(x.args[2], [x.args[2].size])
+            self._seen.setdefault(rows, len(self._seen))
+            self.sparse[x] = _Sparse(background, lookups | {rows})
         elif x.is_elementwise or (x.is_view and x.attr and x.attr[0] == Walk(0, 1, 0)):
             parts = [self.sparse[arg] for arg in x.args if arg in self.sparse]
             if parts and all(arg.shape[0] == x.shape[0] for arg in x.args if arg in self.sparse):
                 args = [
                     self.sparse[arg].background if arg in self.sparse else arg for arg in x.args
                 ]
-                lookups = tuple(dict.fromkeys(rows for part in parts for rows in part.lookups))
+                lookups = frozenset(rows for part in parts for rows in part.lookups)
                 self.sparse[x] = _Sparse(_background(x, args), lookups)
         return x
 
@@ -92,7 +95,7 @@ class _Rows:
 
         Of a repeated row, the last copy is right and the others hold the background.
         """
-        index = t.concatenate(self.sparse[root].lookups, 0)
+        index = t.concatenate(sorted(self.sparse[root].lookups, key=self._seen.__getitem__), 0)
         height = root.shape[0]
         rows: dict[Tensor, Tensor] = {}
 
@@ -124,10 +127,6 @@ class _Rows:
                 "set", t.empty([height], "int32"), places, [None], [index]
             )
         return self._slots[index, height]
-
-
-def _flat(index: Tensor) -> Tensor:
-    return t.reshape(index, [index.size])
 
 
 def _by_row(x: Tensor, index: Tensor) -> tuple[list[Walk | None], list[Tensor]]:

@@ -23,7 +23,7 @@ _DEEPEST = 48  # operations in a row, which bounds the recursion
 
 @dataclass(eq=False)
 class Statement:
-    """``target = value`` for each point of a loop, or with `combine`, ``target += value`` and so on.
+    """``target = value`` at each point of a loop, or with `combine`, ``target += value`` etc.
 
     `target` is a load. `reduced` holds the loop's axes along which it stays put in a reduction.
     """

@@ -11,15 +11,16 @@ import ctypes
 import os
 import threading
 from functools import cache
+from time import perf_counter, process_time
 
 from .compiler import Compiler
 
 MOST_THREADS = 16
 _WORDS_PER_MAILBOX = 16  # two cache lines, which processors fetch together
 
-# An entry is a kernel, its cells and its number of parts. With no parts it is a pause, and its first
-# cell is the flag. A mailbox holds 0, the entry on offer, or 1 while the worker is at it. The first
-# mailbox belongs to no worker: it says whether a run is under way.
+# An entry is a kernel, its cells and its number of parts. With no parts it is a pause, and its
+# first cell is the flag. A mailbox holds 0, the entry on offer, or 1 while the worker is at it. The
+# first mailbox belongs to no worker: it holds the number of threads that are wanted now.
 _ASSEMBLY = """
 %entry = type {{ void (i8***, i64)*, i8***, i64 }}
 %control = type {{ %entry*, %entry*, %entry*, i64, i64, i64* }}
@@ -107,7 +108,7 @@ idle:
   call void @relax(i64 %spins)
   %spins.next = add i64 %spins, 1
   %active = load atomic i64, i64* %running monotonic, align 8
-  %wanted = icmp ne i64 %active, 0
+  %wanted = icmp ugt i64 %active, %part
   %recent = icmp ult i64 %spins, 2048
   %stay = or i1 %wanted, %recent
   br i1 %stay, label %look, label %done
@@ -192,7 +193,6 @@ class Control(ctypes.Structure):
     ]
 
 
-Entry = ctypes.c_int64 * 3
 _Mail = ctypes.c_int64 * (_WORDS_PER_MAILBOX * (MOST_THREADS + 1))
 
 
@@ -204,6 +204,35 @@ def thread_count() -> int:
     names = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
     settings = [os.environ.get(name, "").partition(",")[0] for name in names]
     return min(cores or 1, MOST_THREADS, *(int(n) for n in settings if n.isdigit() and int(n)))
+
+
+class _Load:
+    """Notices when other programs take our cores, and then leaves some workers asleep for a while.
+
+    A worker that loses its core in the middle of a part holds up the whole step.
+    """
+
+    def __init__(self) -> None:
+        self._wall = self._busy = self._wanted = 0.0
+        self._limit, self._until, self._patience = MOST_THREADS, 0.0, 0.05
+
+    def threads_for(self, parts: int) -> int:
+        return min(parts, self._limit) if perf_counter() < self._until else parts
+
+    def observe(self, threads: int, wall: float, busy: float) -> None:
+        if threads == 1:
+            return
+        self._wall += wall
+        self._busy += busy
+        self._wanted += wall * threads
+        if self._wall > 0.03:
+            if self._busy < 0.8 * self._wanted:
+                self._limit = max(1, int(self._busy / self._wall))
+                self._until = perf_counter() + self._patience
+                self._patience = min(2 * self._patience, 2.0)
+            else:
+                self._patience = 0.05
+            self._wall = self._busy = self._wanted = 0.0
 
 
 class Driver:
@@ -227,14 +256,18 @@ class Driver:
             control.mail = ctypes.addressof(unattended)
             return self.run_alone(ctypes.addressof(control))
         try:
-            self._mail[0] = 1
-            while len(self._alarms) < parts - 1:
+            threads = self._load.threads_for(parts)
+            while len(self._alarms) < threads - 1:
                 self._add_worker()
-            for alarm in self._alarms[: parts - 1]:
+            self._mail[0] = threads
+            for alarm in self._alarms[: threads - 1]:
                 if alarm.locked():
                     alarm.release()
             control.mail = ctypes.addressof(self._mail)
-            return self.run_alone(ctypes.addressof(control))
+            start, busy = perf_counter(), process_time()
+            paused = self.run_alone(ctypes.addressof(control))
+            self._load.observe(threads, perf_counter() - start, process_time() - busy)
+            return paused
         finally:
             self._mail[0] = 0
             self._in_use.release()
@@ -243,6 +276,7 @@ class Driver:
         self._mail = _Mail()
         self._alarms: list[threading.Lock] = []
         self._in_use = threading.Lock()
+        self._load = _Load()
 
     def _add_worker(self) -> None:
         alarm, mail, work = threading.Lock(), self._mail, self._work

@@ -15,7 +15,7 @@ from ..planning.machine import Machine
 from ..planning.storage import Storage
 from ..tensor import Cell, Tensor
 from .compiler import Compiler
-from .driver import Entry, thread_count
+from .driver import thread_count
 
 
 class Executable:
@@ -60,16 +60,13 @@ class Executable:
             write_loop(k) if isinstance(k, LoopKernel) else write_product(k) for k in compiled
         ]
         code = dict(zip(compiled, compiler.kernels(functions)))
-        self._entries = (Entry * len(kernels))(
-            *(
-                (0, ctypes.addressof(table), 0)
-                if isinstance(k, Pause)
-                else (code[k], ctypes.addressof(table), k.parts)
-                for k, table in zip(kernels, self._tables)
-            )
-        )
-        self.first = ctypes.addressof(self._entries)
-        self.end = self.first + ctypes.sizeof(self._entries)
+        entries = [
+            (0, table, 0) if isinstance(k, Pause) else (code[k], table, k.parts)
+            for k, table in zip(kernels, map(ctypes.addressof, self._tables))
+        ]
+        self._entries = np.array(entries, np.int64)
+        self.first = self._entries.ctypes.data
+        self.end = self.first + self._entries.nbytes
         self.parts = max((k.parts for k in compiled), default=1)
 
     def move_to(self, arena: np.ndarray) -> None:
@@ -79,14 +76,14 @@ class Executable:
 
     def serve(self, entry: int) -> int:
         """Do what the driver paused for. Return the entry to resume at, or 0 if the step halted."""
-        pause = self.kernels[(entry - self.first) // ctypes.sizeof(Entry)]
+        pause = self.kernels[(entry - self.first) // self._entries.strides[0]]
         assert isinstance(pause, Pause)
         if pause.host is None:
             return 0
         self._view(pause.host)[...] = pause.host.attr(
             *(self._view(x).copy() for x in pause.host.args[1:])
         )
-        return entry + ctypes.sizeof(Entry)
+        return entry + self._entries.strides[0]
 
     def _cells_of(self, pause: Pause) -> list[Cell]:
         tensors = [pause.flag] if pause.host is None else [*pause.host.args, pause.host]
