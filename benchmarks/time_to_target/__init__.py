@@ -1,0 +1,1 @@
+"""Wall time to a good answer, compiling included."""
