@@ -152,6 +152,8 @@ class SOAP(_AdamLike):
         eq = self._tensor.eq
         due = eq((step - 1) % self.precondition_every, 0) & (step > 1)
         refreshed = library.ifelse(due, library.linalg.qr(dot(gram, basis))[0], basis)
+        # Some libraries compute both branches, and their eigh raises if a run diverges.
+        finite = self._tensor.switch(abs(gram) <= np.finfo(param.dtype).max, gram, 0)
         # Power iteration needs the largest eigenvalue first.
-        state[basis] = library.ifelse(eq(step, 1), library.linalg.eigh(-gram)[1], refreshed)
+        state[basis] = library.ifelse(eq(step, 1), library.linalg.eigh(-finite)[1], refreshed)
         return state[basis]
