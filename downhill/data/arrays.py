@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -61,6 +62,19 @@ def cut(array: Any, axis: int, rows: slice | np.ndarray) -> Any:
     """The given rows of `array` along `axis`, as an array of the same kind."""
     index = (*[slice(None)] * axis, rows) if axis else rows
     return getattr(array, "iloc", array)[index]
+
+
+def row_windows(matrix: Any, starts: Iterable[int], size: int) -> Iterator[Any]:
+    """Views of `size` rows of a CSR matrix. SciPy's slicing takes longer than a small step."""
+    kind, attributes = type(matrix), vars(matrix[:size])
+    for start in starts:
+        ends = matrix.indptr[start : start + size + 1]
+        span = slice(ends[0], ends[-1])
+        batch = kind.__new__(kind)
+        vars(batch).update(
+            attributes, data=matrix.data[span], indices=matrix.indices[span], indptr=ends - ends[0]
+        )
+        yield batch
 
 
 def is_memory_mapped(array: Any) -> bool:

@@ -3,12 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from ..graph import Library, Variable
 from .arrays import is_array, is_sparse, numbers
+
+
+@cache
+def _sparse_class(format: str) -> Any:
+    import scipy.sparse
+
+    return getattr(scipy.sparse, f"{format}_matrix")
 
 
 class Slot:
@@ -52,9 +60,7 @@ class Slot:
     def cast(self, batch: Any) -> Any:
         """An admitted batch as exactly this input's type."""
         if self.format:
-            import scipy.sparse
-
-            kind = getattr(scipy.sparse, f"{self.format}_matrix")
+            kind = _sparse_class(self.format)
             exact = type(batch) is kind and batch.dtype == self.dtype
             return batch if exact else kind(batch, dtype=self.dtype)
         batch = np.asarray(batch.toarray() if is_sparse(batch) else batch, self.dtype, order="C")

@@ -11,6 +11,7 @@ import numpy as np
 from ..data.windows import Windows
 from .library import LibraryProgram
 from .program import Program, Step, Unsupported
+from .split import SplitProgram
 
 ENGINES = ("auto", "native", "library", "jax")
 _log = logging.getLogger("downhill")
@@ -66,11 +67,7 @@ class _NativeFirst(Program):
                 self._purpose,
                 obstacle,
             )
-            self._program, self.engine, self._announced = (
-                LibraryProgram(self._step),
-                "library",
-                True,
-            )
+            self._program, self.engine, self._announced = self._second_best(), "library", True
             return self._program.run(windows)
         if not self._announced:
             _log.info(
@@ -78,3 +75,8 @@ class _NativeFirst(Program):
             )
             self._announced = True
         return rows
+
+    def _second_best(self) -> Program:
+        if not self._step.estimates:
+            return LibraryProgram(self._step)
+        return SplitProgram(self._step, lambda rule: _NativeFirst(rule, "the rule", insist=False))

@@ -7,16 +7,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from .. import graph
 from ..data.arrays import current, is_array, is_sparse
 from ..data.binding import Binding
 from ..data.stream import Stream
-from ..data.windows import Windows
+from ..data.windows import ONCE, Windows
 from ..dataset import Dataset
 
-_ONCE = np.zeros(1, np.int64)
 _SAMPLE = 10  # batches of a one-shot training stream that stand in for a validation set
 _MOST_KEPT = 10_000  # batches of a one-shot validation stream
 
@@ -79,7 +76,7 @@ class ArrayFeed(Feed):
             self.arrays.append(array.tocsr() if is_sparse(array) and not axis else array)
         one_batch = self.deck.length == self.size and self.length == 1
         steady = one_batch and self.shuffling != "rows" and not self._live
-        self.constant = Windows(self.arrays, self.axes, _ONCE, self.size) if steady else None
+        self.constant = Windows(self.arrays, self.axes, ONCE, self.size) if steady else None
 
     @property
     def epoch_done(self) -> bool:
@@ -132,7 +129,7 @@ class StreamFeed(Feed):
             arrays = self.binding.batch(batch, self.name)
             size = 1 if self._batched is None else arrays[self._batched].shape[self.batch_axis]
             if size:
-                return Windows(arrays, None, _ONCE, size)
+                return Windows(arrays, None, ONCE, size)
         self._epoch = None
         return None
 
@@ -158,7 +155,7 @@ class NoData(Feed):
     """For a loss with no inputs, where an epoch is one step."""
 
     size = 1
-    constant = Windows((), None, _ONCE, 1)
+    constant = Windows((), None, ONCE, 1)
     epoch_done = False
 
     def __init__(self, name: str) -> None:

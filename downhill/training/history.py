@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 MOST_ROWS = 10_000
+_MOST_WAITING = 30_000
 
 
 class History:
@@ -24,32 +25,28 @@ class History:
         self.values = array("d")
         #: The latest row, which is always reported.
         self.last: list[float] = []
+        self._waiting: list[tuple[np.ndarray, tuple]] = []
 
     def add(self, row: list[float]) -> None:
         self.last = row
         if row[0] % self.stride == 0:
             self.values.extend(row)
-            if len(self.values) > MOST_ROWS * len(row):
-                self._thin()
+            if row[0] > 2 * MOST_ROWS * self.stride:
+                self._thin(row[0])
 
     def add_steps(
         self, epoch: int, batches: int, accumulate: int, seconds: float, outputs: np.ndarray
     ) -> None:
-        """Add the one-step epochs after `epoch`, from each step's monitors and learning rate."""
-        first = -(epoch + 1) % self.stride
-        kept = outputs[first :: self.stride]
-        if not len(kept):
-            return
-        done = np.arange(first + 1, len(outputs) + 1, self.stride)
-        rows = np.full((len(kept), len(self.columns)), np.nan)
-        rows[:, 0], rows[:, 1] = epoch + done, (batches + done) // accumulate
-        rows[:, 2], rows[:, 3] = seconds, kept[:, -1]
-        rows[:, 4 : 3 + kept.shape[1]] = kept[:, :-1]
-        self.values.frombytes(rows.tobytes())
-        self.last = rows[-1].tolist()
-        self._thin()
+        """Add the one-step epochs after `epoch`, from each step's monitors and learning rate.
+
+        They wait as they are, since making rows of them takes longer than a small step.
+        """
+        self._waiting.append((outputs, (len(outputs), epoch, batches, accumulate, seconds)))
+        if epoch - self._waiting[0][1][1] > _MOST_WAITING:
+            self._thin(epoch)
 
     def table(self) -> np.ndarray:
+        self._thin(self.last[0] if self.last else 0)
         rows = self._rows()
         if self.last and self.last[0] % self.stride:
             rows = np.vstack([rows, self.last])
@@ -59,7 +56,8 @@ class History:
         return {**dict(zip(self.columns, row)), "epoch": int(row[0]), "step": int(row[1])}
 
     def state_dict(self) -> dict[str, Any]:
-        return {"columns": self.columns, "stride": self.stride, "rows": self.table()}
+        rows = self.table()
+        return {"columns": self.columns, "stride": self.stride, "rows": rows}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.stride, rows = state["stride"], state["rows"]
@@ -72,7 +70,27 @@ class History:
     def _keep(self, rows: np.ndarray) -> None:
         self.values = array("d", rows[rows[:, 0] % self.stride == 0].astype(float).tobytes())
 
-    def _thin(self) -> None:
-        while len(self.values) > MOST_ROWS * len(self.columns):
+    def _thin(self, epoch: float) -> None:
+        while epoch > MOST_ROWS * self.stride:
             self.stride *= 2
-            self._keep(self._rows())
+        rows = np.vstack([self._rows(), *self._waiting_rows()])
+        self._keep(rows[rows[:, 0].argsort(kind="stable")])
+
+    def _waiting_rows(self) -> list[np.ndarray]:
+        waiting, self._waiting = self._waiting, []
+        if not waiting:
+            return []
+        outputs = np.concatenate([outputs for outputs, _ in waiting])
+        facts = np.array([facts for _, facts in waiting])
+        counts = facts[:, 0].astype(int)
+        burst = np.arange(len(counts)).repeat(counts)
+        done = np.arange(1, len(outputs) + 1) - (counts.cumsum() - counts)[burst]
+        kept = (facts[:, 1].astype(int)[burst] + done) % self.stride == 0
+        kept[-1] = True
+        _, epoch, batches, accumulate, seconds = facts[burst[kept]].T
+        done, outputs = done[kept], outputs[kept]
+        rows = np.full((len(done), len(self.columns)), np.nan)
+        rows[:, :4] = np.c_[epoch + done, (batches + done) // accumulate, seconds, outputs[:, -1]]
+        rows[:, 4 : 3 + outputs.shape[1]] = outputs[:, :-1]
+        self.last = max(self.last, rows[-1].tolist())
+        return [rows]

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ... import graph
-from ...data.windows import Windows
+from ...data.windows import ONCE, Windows
 from ...engines import Step
 from ...graph import Variable
 from ..feeds import Feed
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from .trainer import TeamTrainer
 
 NEEDS_GRADIENTS = "comm needs a rule that takes its gradients from _differentiate()"
-_ONCE = np.zeros(1, np.int64)
 _COUNTS = 4  # rows in the batch; ranks with more to come, with a stream that goes on, and idle
 
 
@@ -134,7 +133,7 @@ class JoinedFeed(Feed):
             rows, more_anywhere, going = self._trainer.cut().exchange(batch, more, not own.ended)
             self._done, self.ended = not more_anywhere, not going
         if rows:
-            return Windows((), None, _ONCE, int(rows))
+            return Windows((), None, ONCE, int(rows))
         if not self._rewound:
             own.take(1)  # gives None, and so ends its epoch
         self._rewound = self._done = False

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from .. import tensor as t
@@ -11,13 +12,15 @@ from .arithmetic import identity
 from .assembly import Function, Integer, Value
 from .formulas import Point
 
+_STRIP = 8
+
 
 def write_product(kernel: ProductKernel) -> Function:
     return _Product(kernel).f
 
 
 class _Product:
-    """Loops, from the outside in: the stack, blocks of columns, blocks of the sum, tiles of rows,
+    """Loops, from the outside in: the stack, blocks of the sum, blocks of columns, tiles of rows,
     panels of columns, and the sum within a block, whose totals stay in registers."""
 
     def __init__(self, kernel: ProductKernel) -> None:
@@ -37,7 +40,7 @@ class _Product:
             self.left = f.offset(left, 0, (s, k.left.stack))
             self.right = f.offset(right, 0, (s, k.right.stack))
             self.result = f.offset(f.pointers[-2], 0, (s, self.rows * self.columns * self.item))
-            f.loop(*self.panels, self._column_block, step=k.panels_per_block)
+            f.loop(0, self.inner, self._sum_block, step=k.depth)
 
         f.loop(*self._share("stack", stack), matrix)
 
@@ -50,17 +53,53 @@ class _Product:
             point.compute(x)
         return point.pointers(operand.first)[0]
 
-    def _column_block(self, first: Integer, _: Any) -> None:
-        f, k = self.f, self.k
-        self.block = first, f.smaller(f.linear(k.panels_per_block, (first, 1)), self.panels[1])
-        f.loop(0, self.inner, self._sum_block, step=k.depth)
-
     def _sum_block(self, start: Integer, _: Any) -> None:
         f, k = self.f, self.k
         self.start, self.depth = start, f.smaller(k.depth, f.linear(self.inner, (start, -1)))
-        if k.pack_right:
-            self._each_panel(self._pack_panel)
-        f.loop(*self.tiles, self._tile_row)
+        if k.pack_left:
+            self._in_strips(
+                lambda first, stop: self._each_tile(partial(self._pack_tile, first, stop))
+            )
+        f.loop(*self.panels, self._column_block, step=k.panels_per_block)
+
+    def _column_block(self, first: Integer, _: Any) -> None:
+        f, k = self.f, self.k
+        self.block = first, f.smaller(f.linear(k.panels_per_block, (first, 1)), self.panels[1])
+        if k.pack_right and k.right.outer == self.item:
+            self._in_strips(
+                lambda first, stop: self._each_panel(partial(self._pack_panel, first, stop))
+            )
+        elif k.pack_right:
+            self._each_panel(partial(self._pack_panel, 0, self.depth))
+        self._each_tile(lambda *tile: self._each_panel(partial(self._multiply, *tile)))
+
+    def _in_strips(self, body: Callable[[Integer, Integer], None]) -> None:
+        """Cover the block of the sum a few steps at a time, so that memory is read in runs."""
+        f = self.f
+        f.loop(
+            0,
+            self.depth,
+            lambda i, _: body(i, f.smaller(f.linear(_STRIP, (i, 1)), self.depth)),
+            step=_STRIP,
+        )
+
+    def _each_tile(self, body: Callable[[Integer, Integer, int], None]) -> None:
+        """Call `body` with the number, the first row and the height of each tile."""
+        f, k = self.f, self.k
+
+        def either(tile: Integer, _: Any) -> None:
+            def tall() -> None:
+                body(tile, f.linear(0, (tile, k.height)), k.height)
+
+            def short() -> None:
+                body(tile, f.linear(k.tall, (tile, k.height - 1)), k.height - 1)
+
+            if k.tall == k.tiles:
+                tall()
+            else:
+                f.if_less(tile, k.tall, tall, short)
+
+        f.loop(*self.tiles, either)
 
     def _each_panel(self, body: Callable[[Integer, list[int]], None]) -> None:
         """Call `body` with each panel of the block, and the valid lanes of each of its vectors."""
@@ -90,7 +129,9 @@ class _Product:
             self.right, 0, (panel, k.width * k.right.outer), (self.start, k.right.inner)
         )
 
-    def _pack_panel(self, panel: Integer, vectors: list[int]) -> None:
+    def _pack_panel(
+        self, first: Integer, stop: Integer, panel: Integer, vectors: list[int]
+    ) -> None:
         f, k, (_, _, outer, inner) = self.f, self.k, self.k.right
         source, target = self._panel(panel, False), self._panel(panel, True)
 
@@ -123,9 +164,9 @@ class _Product:
                     put(i, row, v, vector)
 
         if inner == self.item != outer and (self.inner % k.depth or k.depth) >= k.lanes:
-            f.loop(0, self.depth, square, step=k.lanes)
+            f.loop(first, stop, square, step=k.lanes)
         else:
-            f.loop(0, self.depth, one_row)
+            f.loop(first, stop, one_row)
 
     def _transpose(self, vectors: list[Value]) -> list[Value]:
         """Swap the off-diagonal halves, then the quarters within each half, and so on."""
@@ -139,44 +180,34 @@ class _Product:
             ]
         return vectors
 
-    def _tile_row(self, tile: Integer, _: Any) -> None:
+    def _rows(self, tile: Integer, row: Integer, packed: bool) -> tuple[str, Operand]:
         f, k = self.f, self.k
+        if packed:
+            step = k.height * self.item
+            size = k.depth * step
+            pointer = f.offset(self.packed_left, 0, (tile, size), (self.tiles[0], -size))
+            return pointer, k.left._replace(inner=step)
+        return f.offset(self.left, 0, (row, k.left.outer), (self.start, k.left.inner)), k.left
 
-        def rows(first: Integer, height: int) -> None:
-            left = k.left
-            pointer = f.offset(self.left, 0, (first, left.outer), (self.start, left.inner))
-            if k.pack_left:
-                lanes = 1 << (height - 1).bit_length()
-                source, step = pointer, lanes * self.item
-
-                def pack(i: Integer, _: Any) -> None:
-                    column = f.load(f.offset(source, 0, (i, k.left.inner)), k.dtype, lanes, height)
-                    f.store(f.offset(self.packed_left, 0, (i, step)), column)
-
-                f.loop(0, self.depth, pack)
-                pointer, left = self.packed_left, left._replace(inner=step)
-            result = f.offset(self.result, 0, (first, self.columns * self.item))
-            self._each_panel(
-                lambda panel, vectors: self._tile(pointer, left, result, height, panel, vectors)
-            )
-
-        def tall() -> None:
-            rows(f.linear(0, (tile, k.height)), k.height)
-
-        if k.tall == k.tiles:
-            tall()
-        else:
-            f.if_less(
-                tile,
-                k.tall,
-                tall,
-                lambda: rows(f.linear(k.tall, (tile, k.height - 1)), k.height - 1),
-            )
-
-    def _tile(
-        self, rows: str, left: Operand, result: str, height: int, panel: Integer, vectors: list[int]
+    def _pack_tile(
+        self, first: Integer, stop: Integer, tile: Integer, row: Integer, height: int
     ) -> None:
         f, k = self.f, self.k
+        (source, left), (target, packed) = (self._rows(tile, row, flag) for flag in (False, True))
+
+        def one_column(i: Integer, _: Any) -> None:
+            column = f.offset(source, 0, (i, left.inner))
+            f.store(f.offset(target, 0, (i, packed.inner)), f.load(column, k.dtype, height))
+
+        f.loop(first, stop, one_column)
+
+    def _multiply(
+        self, tile: Integer, row: Integer, height: int, panel: Integer, vectors: list[int]
+    ) -> None:
+        f, k = self.f, self.k
+        rows, left = self._rows(tile, row, k.pack_left)
+        row_bytes = self.columns * self.item
+        corner = f.offset(self.result, 0, (row, row_bytes), (panel, k.width * self.item))
         columns = self._panel(panel, k.pack_right)
         column_step = k.width * self.item if k.pack_right else k.right.inner
         vector_bytes = k.lanes * self.item
@@ -198,12 +229,11 @@ class _Product:
 
         zeros = [identity("add", k.dtype, k.lanes)] * (height * len(vectors))
         totals = f.loop(0, self.depth, accumulate, zeros)
-        corner = f.offset(result, 0, (panel, k.width * self.item))
 
         def write(add: bool) -> None:
             for i, total in enumerate(totals):
                 row, v = divmod(i, len(vectors))
-                place = f.offset(corner, row * self.columns * self.item + v * vector_bytes)
+                place = f.offset(corner, row * row_bytes + v * vector_bytes)
                 if add:
                     total = f.value(
                         f"fadd {total}, {f.load(place, k.dtype, k.lanes, vectors[v]).name}", total

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass, field
+from math import prod
 from typing import Union
 
 from .. import tensor as t
@@ -37,7 +38,7 @@ class Loop:
         if new.reduced and self.reduced not in ((), new.reduced):
             return False
         touched = {x for s in self.statements for x in (s.tensor, *s.reads)}
-        return not new.loop or any(x in touched for x, aligned in new.reads.items() if aligned)
+        return not new.loop or any(x in touched and x.size >= prod(new.loop) for x in new.reads)
 
 
 @dataclass(eq=False)
@@ -104,7 +105,7 @@ class _Scheduler:
         self.partial: set[Tensor] = set()  # not complete until their stage has ended
         #: For each array, the first stage that may overwrite it.
         self.free_from: dict[Cell, int] = {}
-        self.barrier = 0
+        self.barrier = 0  # no stage before this one takes further statements
 
         # New values go through copies, so that all are computed before any is written. Where that
         # is needless, the copy ends up in the same loop as the write and is never stored.
@@ -122,7 +123,6 @@ class _Scheduler:
         for target, x in zip(outputs, results):
             self._place(self.formulas.assignment(target, x))
         self._append(Pause(flag))
-        self.barrier = len(self.stages)
         order = [x for x in t.in_order(news) if x in self.stored]
         self._define([x for x in order if x.op == "dot"])
         self._define([x for x in order if not x.is_elementwise and x.op != "gather"])

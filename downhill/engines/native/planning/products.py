@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from math import ceil
+from math import ceil, gcd
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from ..tensor import Cell, Tensor
 from .fusion import Product
 from .machine import Machine
-from .storage import Storage
+from .storage import ALIGNMENT, Storage
 
 _LEVEL_1_BYTES = 32 * 1024
 _PACKED_BYTES = 128 * 1024  # a block of the right operand, which should stay in the level-2 cache
@@ -33,7 +33,7 @@ class ProductKernel:
 
     A tile is `height` rows (one fewer after the first `tall` tiles) by a panel of `width` columns.
     The sum runs in blocks of `depth`. Operands marked as packed are first copied, block by block,
-    into the order in which they are read: `panels_per_block` panels, or one tile's rows.
+    into the order in which they are read: `panels_per_block` panels, or all the part's tiles.
     The last two cells hold the result and, for each part, `scratch` bytes for those copies.
     """
 
@@ -88,13 +88,17 @@ def plan_product(product: Product, storage: Storage, machine: Machine) -> Produc
     depth = inner if inner <= 1.5 * _DEPTH else ceil(inner / ceil(inner / _DEPTH) / lanes) * lanes
     spread = depth * abs(right.inner) > _LEVEL_1_BYTES and columns > width
     pack_right = right.outer != item or (spread and tiles > 2)
-    pack_left = left.outer == item and depth * abs(left.inner) > _LEVEL_1_BYTES and panels > 2
+    # At a step that is a multiple of a large power of two, the lines evict each other.
+    crowded = depth * gcd(left.inner, 4096) > _LEVEL_1_BYTES
+    pack_left = left.outer == item and crowded and panels > 2
     per_block = min(panels, max(1, _PACKED_BYTES // (depth * width * item)))
-    scratch = ceil(depth * item * (per_block * width * pack_right + 16 * pack_left) / 64) * 64
 
     units = {"stack": stack, "rows": tiles, "columns": panels}
     split = "stack" if stack >= machine.threads else "columns" if columns > rows else "rows"
     parts = machine.parts(stack * cycles(rows, columns, right), units[split])
+    own_tiles = ceil(tiles / parts) if split == "rows" else tiles
+    packed = per_block * width * pack_right + own_tiles * height * pack_left
+    scratch = ceil(depth * packed * item / ALIGNMENT) * ALIGNMENT
     cells += [storage.memory(result).cell, storage.scratch(scratch * parts)]
     return ProductKernel(
         cells,

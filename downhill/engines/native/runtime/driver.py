@@ -11,11 +11,10 @@ import ctypes
 import os
 import threading
 from functools import cache
-from time import perf_counter, process_time
 
 from .compiler import Compiler
+from .threads import MOST_THREADS
 
-MOST_THREADS = 16
 _WORDS_PER_MAILBOX = 16  # two cache lines, which processors fetch together
 
 # An entry is a kernel, its cells and its number of parts. With no parts it is a pause, and its
@@ -23,7 +22,7 @@ _WORDS_PER_MAILBOX = 16  # two cache lines, which processors fetch together
 # first mailbox belongs to no worker: it holds the number of threads that are wanted now.
 _ASSEMBLY = """
 %entry = type {{ void (i8***, i64)*, i8***, i64 }}
-%control = type {{ %entry*, %entry*, %entry*, i64, i64, i64* }}
+%control = type {{ %entry*, %entry*, %entry*, i64, i64 }}
 
 define internal void @perform(%entry* %e, i64 %part) {{
   %fields = load %entry, %entry* %e
@@ -116,7 +115,7 @@ done:
   ret void
 }}
 
-define %entry* @downhill_run(%control* %control) {{
+define %entry* @downhill_run(%control* %control, i64* %mail) {{
 start:
   {flush_subnormals}
   %fields = load %control, %control* %control
@@ -124,7 +123,6 @@ start:
   %first = extractvalue %control %fields, 1
   %end = extractvalue %control %fields, 2
   %steps = extractvalue %control %fields, 4
-  %mail = extractvalue %control %fields, 5
   %counter = getelementptr %control, %control* %control, i64 0, i32 3
   br label %stage
 stage:
@@ -185,54 +183,19 @@ declare i32 @sched_yield()
 """
 
 
+_Mail = ctypes.c_int64 * (_WORDS_PER_MAILBOX * MOST_THREADS)
+
+
 class Control(ctypes.Structure):
-    """Run from the entry `resume`, and go from `end` back to `first` until `step` is `steps`."""
+    """Run from the entry `resume`, and go from `end` back to `first` until `step` is `steps`.
 
-    _fields_ = [
-        (name, ctypes.c_int64) for name in ("resume", "first", "end", "step", "steps", "mail")
-    ]
-
-
-_Mail = ctypes.c_int64 * (_WORDS_PER_MAILBOX * (MOST_THREADS + 1))
-
-
-def thread_count() -> int:
-    """As many as there are cores to use, unless one of the usual variables says fewer."""
-    if os.name != "posix":
-        return 1
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    names = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
-    settings = [os.environ.get(name, "").partition(",")[0] for name in names]
-    return min(cores or 1, MOST_THREADS, *(int(n) for n in settings if n.isdigit() and int(n)))
-
-
-class _Load:
-    """Notices when other programs take our cores, and then leaves some workers asleep for a while.
-
-    A worker that loses its core in the middle of a part holds up the whole step.
+    No worker attends to `mail`: it is for running alone.
     """
 
-    def __init__(self) -> None:
-        self._wall = self._busy = self._wanted = 0.0
-        self._limit, self._until, self._patience = MOST_THREADS, 0.0, 0.05
-
-    def threads_for(self, parts: int) -> int:
-        return min(parts, self._limit) if perf_counter() < self._until else parts
-
-    def observe(self, threads: int, wall: float, busy: float) -> None:
-        if threads == 1:
-            return
-        self._wall += wall
-        self._busy += busy
-        self._wanted += wall * threads
-        if self._wall > 0.03:
-            if self._busy < 0.8 * self._wanted:
-                self._limit = max(1, int(self._busy / self._wall))
-                self._until = perf_counter() + self._patience
-                self._patience = min(2 * self._patience, 2.0)
-            else:
-                self._patience = 0.05
-            self._wall = self._busy = self._wanted = 0.0
+    _fields_ = [
+        *((name, ctypes.c_int64) for name in ("resume", "first", "end", "step", "steps")),
+        ("mail", _Mail),
+    ]
 
 
 class Driver:
@@ -242,32 +205,24 @@ class Driver:
         assembly = _ASSEMBLY.format(words=_WORDS_PER_MAILBOX, give_way=give_way, **pieces)
         run, work = compiler.module(assembly + _DECLARATIONS, ["downhill_run", "downhill_work"])
         word = ctypes.c_int64
-        #: Takes the address of a `Control`; returns that of the entry it paused at, or 0.
-        self.run_alone = ctypes.CFUNCTYPE(word, word)(run)
+        self._run = ctypes.CFUNCTYPE(word, word, word)(run)
         self._work = ctypes.CFUNCTYPE(None, word, word, word)(work)
         self._forget_workers()
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._forget_workers)
 
-    def run(self, control: Control, parts: int) -> int:
-        """`run_alone`, with workers for kernels of up to this many `parts`."""
-        if not self._in_use.acquire(blocking=False):  # by another of the user's threads
-            unattended = _Mail()
-            control.mail = ctypes.addressof(unattended)
-            return self.run_alone(ctypes.addressof(control))
+    def run(self, control: Control, threads: int) -> int:
+        """Return the address of the entry that the run paused at, or 0 if it finished."""
+        if threads == 1 or not self._in_use.acquire(blocking=False):  # by another Python thread
+            return self._run(ctypes.addressof(control), ctypes.addressof(control.mail))
         try:
-            threads = self._load.threads_for(parts)
             while len(self._alarms) < threads - 1:
                 self._add_worker()
             self._mail[0] = threads
             for alarm in self._alarms[: threads - 1]:
                 if alarm.locked():
                     alarm.release()
-            control.mail = ctypes.addressof(self._mail)
-            start, busy = perf_counter(), process_time()
-            paused = self.run_alone(ctypes.addressof(control))
-            self._load.observe(threads, perf_counter() - start, process_time() - busy)
-            return paused
+            return self._run(ctypes.addressof(control), ctypes.addressof(self._mail))
         finally:
             self._mail[0] = 0
             self._in_use.release()
@@ -276,7 +231,6 @@ class Driver:
         self._mail = _Mail()
         self._alarms: list[threading.Lock] = []
         self._in_use = threading.Lock()
-        self._load = _Load()
 
     def _add_worker(self) -> None:
         alarm, mail, work = threading.Lock(), self._mail, self._work

@@ -15,7 +15,7 @@ from ..planning.machine import Machine
 from ..planning.storage import Storage
 from ..tensor import Cell, Tensor
 from .compiler import Compiler
-from .driver import thread_count
+from .threads import Staffing, thread_count
 
 
 class Executable:
@@ -68,6 +68,7 @@ class Executable:
         self.first = self._entries.ctypes.data
         self.end = self.first + self._entries.nbytes
         self.parts = max((k.parts for k in compiled), default=1)
+        self.staffing = Staffing(self.parts)
 
     def move_to(self, arena: np.ndarray) -> None:
         self.arena = arena

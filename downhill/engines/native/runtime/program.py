@@ -5,12 +5,13 @@ from __future__ import annotations
 import ctypes
 import logging
 from collections.abc import Sequence
+from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ....data.binding import Binding
-from ....data.windows import Windows
+from ....data.windows import ONCE, Windows
 from ...library import LibraryProgram
 from ...program import Program, Step, Unsupported
 from .. import tensor as t
@@ -25,7 +26,6 @@ from .executable import Executable
 from .shared import SharedArrays, aligned_empty, draw_keys
 
 MOST_SHAPES = 32
-_ONCE = np.zeros(1, np.int64)
 
 
 class _Slot(Cell):
@@ -37,7 +37,8 @@ class _Slot(Cell):
 
     def hold(self, array: np.ndarray) -> None:
         self.array = array
-        self.address.value = array.ctypes.data
+        # An array's first field is its address. Asking `array.ctypes` takes as long as a step.
+        self.address.value = ctypes.c_int64.from_address(id(array) + object.__basicsize__).value
 
 
 class _Variant(NamedTuple):
@@ -63,7 +64,7 @@ class NativeProgram(Program):
         self._control = Control()
         self._counter.address.value = ctypes.addressof(self._control) + Control.step.offset
         self._failure.hold(np.zeros((), np.int32))
-        self._order.array = _ONCE
+        self._order.array = ONCE
         self._make_room(1)
         self._arena = np.empty(0, np.uint8)
 
@@ -110,12 +111,12 @@ class NativeProgram(Program):
                 other.executable.move_to(self._arena)
         control.resume = control.first = executable.first
         control.end, control.step, control.steps = executable.end, 0, steps
+        start = perf_counter()
         while control.resume:
-            if executable.parts > 1:
-                paused = self._driver.run(control, executable.parts)
-            else:
-                paused = self._driver.run_alone(ctypes.addressof(control))
+            paused = self._driver.run(control, executable.staffing.threads)
             if not paused:
+                if executable.parts > 1:
+                    executable.staffing.observe(perf_counter() - start, steps)
                 return steps
             control.resume = executable.serve(paused)
         if self._failure.array:
@@ -127,7 +128,7 @@ class NativeProgram(Program):
         """For data that can't be read in place, such as a sparse matrix given to a dense input."""
         rows = []
         for batch in windows.batches(self._casts):
-            rows.append(self.run(Windows(batch, None, _ONCE, windows.size))[0])
+            rows.append(self.run(Windows(list(batch), None, ONCE, windows.size))[0])
             if self._step.guarded and not np.isfinite(rows[-1][0]):
                 break
         return np.array(rows)
@@ -158,7 +159,10 @@ class NativeProgram(Program):
         arrays, axes, _, size, order = windows
         if not self._variants:
             self._translator.check_types()
-        layouts = [(_batch_shape(windows, i), a.strides, a.dtype) for i, a in enumerate(arrays)]
+        layouts = [
+            (_batch_shape(windows, i) if axes else a.shape, a.strides, a.dtype)
+            for i, a in enumerate(arrays)
+        ]
         key = (self._layout, axes and tuple(axes), order is None, *layouts)
         if key not in self._variants:
             if len(self._variants) >= MOST_SHAPES:

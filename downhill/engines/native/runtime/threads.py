@@ -1,0 +1,50 @@
+"""How many threads to use."""
+
+from __future__ import annotations
+
+import os
+
+MOST_THREADS = 16
+_SAMPLE_SECONDS = 0.005
+_PATIENCE = 50  # times as long as a lost trial cost, before the next
+
+
+def thread_count() -> int:
+    """As many as there are cores to use, unless one of the usual variables says fewer."""
+    if os.name != "posix":
+        return 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    names = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+    settings = [os.environ.get(name, "").partition(",")[0] for name in names]
+    return min(cores or 1, MOST_THREADS, *(int(n) for n in settings if n.isdigit() and int(n)))
+
+
+class Staffing:
+    """Finds out whether a step's threads pay, by now and then trying the other way.
+
+    They may not: other programs can take the cores, and cores can be far apart.
+    """
+
+    def __init__(self, parts: int) -> None:
+        self.threads, self._other = parts, 1
+        self._seconds, self._steps = 0.0, 0
+        self._rival = float("inf")  # the other way's seconds a step, when last seen
+        self._on_trial = False
+        self._wait = _PATIENCE * _SAMPLE_SECONDS
+
+    def observe(self, seconds: float, steps: int) -> None:
+        self._seconds += seconds
+        self._steps += steps
+        if self._seconds < _SAMPLE_SECONDS:
+            return
+        pace = self._seconds / self._steps
+        self._wait -= self._seconds
+        if self._on_trial:
+            lost = self._seconds - self._rival * self._steps
+            self._wait = _PATIENCE * max(lost, _SAMPLE_SECONDS / 2)
+            change, self._on_trial = lost > 0, False
+        else:
+            change = self._on_trial = self._wait <= 0 or pace > 1.25 * self._rival
+        if change:
+            self.threads, self._other, self._rival = self._other, self.threads, pace
+        self._seconds, self._steps = 0.0, 0
