@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -87,6 +88,30 @@ class PyTensor(Library):
             return tuple(variables)
         return indices_from_subtensor(variables, node.op.idx_list)
 
+    def function(
+        self,
+        inputs: Sequence[Variable],
+        outputs: Sequence[Variable],
+        updates: Mapping[Variable, Variable],
+        mode: Any = None,
+    ) -> Any:
+        """Sparse inputs go in as their parts: Numba takes 100 µs to find a matrix's type."""
+        sparse = [x for x in inputs if self.is_sparse(x)]
+        if not sparse:
+            return super().function(inputs, outputs, updates, mode)
+        from pytensor.sparse import CSM
+
+        parts = {x: [pt.vector(dtype=x.dtype), *pt.ivectors(3)] for x in sparse}
+        matrices = {x: CSM(x.type.format)(*parts[x]) for x in sparse}
+        results = rebuild([*outputs, *updates.values()], matrices)
+        compiled = super().function(
+            [part for x in inputs for part in parts.get(x, [x])],
+            results[: len(outputs)],
+            dict(zip(updates, results[len(outputs) :])),
+            mode,
+        )
+        return lambda *arrays: compiled(*chain.from_iterable(map(_dense_parts, arrays)))
+
     def with_checked_indices(self, outputs: Sequence[Variable]) -> Sequence[Variable]:
         # Code from the default back end, Numba, reads and writes wherever an index points.
         return rebuild(outputs, {}, self._checked)
@@ -116,6 +141,13 @@ class PyTensor(Library):
         if indices == list(node.inputs[first:]):
             return None
         return node.clone_with_new_inputs([*node.inputs[:first], *indices]).outputs
+
+
+def _dense_parts(array: Any) -> list[np.ndarray]:
+    if not hasattr(array, "indptr"):
+        return [array]
+    places = (array.indices, array.indptr, array.shape)
+    return [array.data, *(np.asarray(part, np.int32) for part in places)]
 
 
 LIBRARY = PyTensor()

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from typing import Any, NamedTuple, Union
 
 import numpy as np
@@ -15,6 +16,7 @@ Integer = Union[int, str]  # a 64-bit constant, or the name of a register
 _SCALARS = {"float32": "float", "float64": "double", "bool": "i1"}
 
 
+@cache
 def type_of(dtype: np.dtype, lanes: int) -> str:
     scalar = _SCALARS.get(dtype.name) or f"i{8 * dtype.itemsize}"
     return scalar if lanes == 1 else f"<{lanes} x {scalar}>"
