@@ -221,7 +221,7 @@ class TestHistory:
                 kept.add_steps(epoch, epoch, 1, 0.0, outputs[:-1])
                 epoch += count
                 kept.add([epoch, epoch, 0.0, 1.0, -epoch, 0.0])
-        table = kept.table()
+            table = kept.table()
         assert min(epoch, 10) <= len(table) <= 21
         assert table[:, 0].tolist() == sorted({*range(kept.stride, epoch, kept.stride), epoch})
         assert (table[:, 4] == -table[:, 0]).all()

@@ -34,7 +34,7 @@ class SplitProgram(Program):
         count = len(step.outputs)
         updates = dict(zip(updates, roots[count:]))
         self._rule = compile_rule(
-            Step(library, stand_ins, roots[:count], updates, (), step.guarded)
+            Step(library, stand_ins, roots[:count], updates, stand_ins, step.guarded)
         )
         self._model = library.function(step.inputs, crossing, own)
         self._casts = Binding(library, step.inputs).casts

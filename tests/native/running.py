@@ -7,6 +7,9 @@ from downhill import graph
 from downhill.data.windows import Windows
 from downhill.engines import Step
 from downhill.engines.native import NativeProgram
+from downhill.engines.native.runtime.compiler import compiler
+
+TARGETS = ["host", "avx2", "generic", "wide"]
 
 
 def run(step, arrays, steps=1):
@@ -35,6 +38,15 @@ def assert_same_as_library(inputs, outputs, arrays, tolerance=None):
             continue
         scale = np.abs(theirs[np.isfinite(theirs)]).max(initial=0.1)
         np.testing.assert_allclose(ours, theirs, rtol=tolerance, atol=tolerance * min(scale, 100))
+
+
+def aim_at(monkeypatch, target):
+    """Compile for the host, for a lesser processor, or with the tiles and vectors of AVX-512."""
+    if target == "generic" or (target == "avx2" and compiler().vector_bytes >= 32):
+        monkeypatch.setenv("DOWNHILL_CPU", target)
+    elif target == "wide":  # on a narrower processor, LLVM splits each vector
+        monkeypatch.setattr(compiler(), "vector_bytes", 64)
+        monkeypatch.setattr(compiler(), "registers", 32)
 
 
 def variable_for(array):

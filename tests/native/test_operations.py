@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from running import assert_same_as_library, in_odd_layout, natively, variable_for
+from running import TARGETS, aim_at, assert_same_as_library, in_odd_layout, natively, variable_for
 from support import THEANO, T, lib, log_softmax, sigmoid, softmax, softplus
 
 from downhill.engines import Unsupported
@@ -102,13 +102,11 @@ def test_accuracy_of_vector_functions(name, dtype):
     assert (abs(found - exact) / np.spacing(abs(exact).astype(dtype))).max() <= 4 + (name == "erf")
 
 
-@pytest.mark.parametrize("cpu", [None, "generic"])
-@pytest.mark.parametrize("seed", range(10))
-def test_products_of_any_size_and_layout(seed, cpu, monkeypatch):
-    if cpu:
-        monkeypatch.setenv("DOWNHILL_CPU", cpu)
+@pytest.mark.parametrize("seed", range(32))
+def test_products_of_any_size_and_layout(seed, monkeypatch):
+    aim_at(monkeypatch, TARGETS[seed // 2 % 4])
     rng = np.random.RandomState(seed)
-    m, k, n = rng.choice([2, 7, 24, 61, 130, 259, 515, 790], 3)
+    m, k, n = rng.choice([2, 7, 24, 61, 130, 256, 259, 512, 515, 790], 3)
     dtype = FLOATS[seed % 2]
     a, b = (in_odd_layout(rng.randn(*shape).astype(dtype), rng) for shape in ((m, k), (k, n)))
     x, y = variable_for(a), variable_for(b)

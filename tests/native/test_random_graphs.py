@@ -4,7 +4,7 @@ import os
 
 import numpy as np
 import pytest
-from running import assert_same_as_library, in_odd_layout, variable_for
+from running import TARGETS, aim_at, assert_same_as_library, in_odd_layout, variable_for
 from support import T, lib, log_softmax, sigmoid, softmax, softplus
 
 GRAPHS = int(os.environ.get("DOWNHILL_TEST_GRAPHS", 60))
@@ -134,8 +134,7 @@ class RandomGraph:
 
 @pytest.mark.parametrize("seed", range(GRAPHS))
 def test_values_and_gradients(seed, monkeypatch):
-    if seed % 4 == 3:
-        monkeypatch.setenv("DOWNHILL_CPU", "generic")
+    aim_at(monkeypatch, TARGETS[seed % 4])
     made = RandomGraph(seed)
     last = made.pool[-1][0]
     loss = sum(T.sin(x + i).mean() for i, (x, _) in enumerate(made.pool[-2:])) * 10

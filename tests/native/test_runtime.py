@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import scipy.stats
 from running import natively, run
-from support import PLAIN, THEANO, T, cross_entropy, lib, regression, shared, stream
+from support import PLAIN, THEANO, T, cross_entropy, dropout, lib, regression, shared, stream
 
 import downhill
 from downhill import graph
@@ -158,10 +158,42 @@ def test_threads_change_no_bit(monkeypatch):
     np.testing.assert_array_equal(results, [alone, alone])
 
 
-def test_ever_changing_shapes_stop_compiling(monkeypatch, caplog):
+@pytest.fixture
+def no_compiler(monkeypatch):
+    """Makes the library's default mode the plain one, without that counting as a user's setting."""
+    function = graph.Library.function
+    monkeypatch.setattr(graph.Library, "function", lambda *args: function(*args[:4], PLAIN))
+
+
+@pytest.mark.parametrize("algo", ["nag", "adam", "soap"])
+@pytest.mark.parametrize("options", [{}, {"accumulate": 2, "on_nonfinite": "skip"}])
+def test_the_rule_stays_native_when_the_model_cannot(algo, options, no_compiler, caplog):
+    def train(**engine):
+        rng = np.random.RandomState(0)
+        x, w, seen = T.dmatrix("x"), shared(rng.randn(3, 3), "w"), shared(0.0)
+        hidden = T.cumsum(T.dot(dropout(x), w), axis=1)
+        own = {"updates": {seen: seen + hidden.max()}, "monitor_gradients": True, "rng": 0}
+        monitors, _ = downhill.minimize(
+            T.sin(hidden).mean(),
+            rng.randn(70, 3),
+            algo=algo,
+            momentum=0.5,
+            learning_rate=0.01,
+            max_updates=2,
+            restore_best=False,
+            **own,
+            **options,
+            **engine,
+        )
+        return [*w.get_value().flat, seen.get_value(), *monitors.values()]
+
+    with caplog.at_level(logging.INFO, "downhill"):
+        np.testing.assert_allclose(train(), train(engine="library"), rtol=1e-7)
+    assert "the rule runs on the native engine" in caplog.text
+
+
+def test_ever_changing_shapes_stop_compiling(monkeypatch, no_compiler, caplog):
     monkeypatch.setattr(program, "MOST_SHAPES", 2)
-    library_program = program.LibraryProgram
-    monkeypatch.setattr(program, "LibraryProgram", lambda step: library_program(step, PLAIN))
     _, loss, (X, Y) = regression()
     with caplog.at_level(logging.INFO, "downhill"):
         found = downhill.build("sgd", loss).evaluate([[X[:n], Y[:n]] for n in range(1, 6)])
@@ -171,11 +203,7 @@ def test_ever_changing_shapes_stop_compiling(monkeypatch, caplog):
     assert "further ones run on the library engine" in caplog.text
 
 
-def test_auto_says_which_engine_and_why(monkeypatch, caplog):
-    library_program = program.LibraryProgram
-    monkeypatch.setattr(
-        "downhill.engines.choice.LibraryProgram", lambda s: library_program(s, PLAIN)
-    )
+def test_auto_says_which_engine_and_why(no_compiler, caplog):
     w = shared([3.0, 1.0])
     with caplog.at_level(logging.INFO, "downhill"):
         assert downhill.minimize((w * w).sum(), max_updates=1).engine == "native"

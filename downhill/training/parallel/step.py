@@ -68,7 +68,9 @@ class CutStep:
         loss = builder.at_point({0: problem.loss})[0]
         halves = (
             Step(library, step.inputs, [loss], {**measured, **local}),
-            Step(library, [], values[len(common) :], dict(zip(common, values)), (), step.guarded),
+            Step(
+                library, [], values[len(common) :], dict(zip(common, values)), [rows], step.guarded
+            ),
         )
         self.measure, self.update = (
             Paced(trainer.engine.compile(half, purpose), half)

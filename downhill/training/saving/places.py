@@ -55,5 +55,10 @@ def return_to(feed: Feed, place: Tree | None, taken: int = 0) -> None:
         return
     if feed.shuffling == "auto":
         feed.shuffling = place["shuffle"] or "auto"
+    for rows in (place["starts"], place["order"]):  # engines trust these
+        if rows is not None and not (
+            rows.dtype == "int64" and 0 <= rows.min() <= rows.max() < deck.length
+        ):
+            raise ValueError(f"the checkpoint's order of rows doesn't fit {feed.name}")
     deck.arrange(place["starts"], place["order"], place["position"])
     feed.taken = place["taken"]

@@ -35,6 +35,7 @@ class Translator:
         self.updates = {v: new for v, new in step.updates.items() if not library.is_generator(v)}
         self.leaves = graph.leaves([*self.outputs, *self.updates, *self.updates.values()])
         self._model = [*step.outputs, *step.estimates]
+        self._has_rule = bool(step.estimates)
         self._inputs = set(step.inputs)
         self._simplified: Any = None
 
@@ -69,7 +70,7 @@ class Translator:
             if self.library.operation(node) == "Scan":  # don't spend time on a lost cause
                 raise Unsupported("scan")
         for new in self.updates.values():
-            if self._inputs.intersection(graph.leaves([new], boundary)):
+            if not self._has_rule or self._inputs.intersection(graph.leaves([new], boundary)):
                 self._model.append(new)
         self._simplified = self.library.simplify(self._model)
 

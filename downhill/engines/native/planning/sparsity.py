@@ -69,7 +69,7 @@ class _Rows:
             rows = t.reshape(x.args[2], [x.args[2].size])
             self._seen.setdefault(rows, len(self._seen))
             self.sparse[x] = _Sparse(background, lookups | {rows})
-        elif x.is_elementwise or (x.is_view and x.attr and x.attr[0] == Walk(0, 1, 0)):
+        elif x.is_elementwise or (x.is_view and _keeps_rows(x)):
             parts = [self.sparse[arg] for arg in x.args if arg in self.sparse]
             if parts and all(arg.shape[0] == x.shape[0] for arg in x.args if arg in self.sparse):
                 args = [
@@ -127,6 +127,10 @@ class _Rows:
                 "set", t.empty([height], "int32"), places, [None], [index]
             )
         return self._slots[index, height]
+
+
+def _keeps_rows(view: Tensor) -> bool:
+    return view.attr[:1] == (Walk(0, 1, 0),) and all(walk.axis != 0 for walk in view.attr[1:])
 
 
 def _by_row(x: Tensor, index: Tensor) -> tuple[list[Walk | None], list[Tensor]]:
