@@ -41,6 +41,8 @@ class History:
 
         They wait as they are, since making rows of them takes longer than a small step.
         """
+        if not len(outputs):
+            return
         self._waiting.append((outputs, (len(outputs), epoch, batches, accumulate, seconds)))
         if epoch - self._waiting[0][1][1] > _MOST_WAITING:
             self._thin(epoch)
