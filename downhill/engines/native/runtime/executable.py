@@ -14,12 +14,13 @@ from ..planning.kernels import LoopKernel, plan_kernels
 from ..planning.machine import Machine
 from ..planning.storage import Storage
 from ..tensor import Cell, Tensor
+from .arena import Arena
 from .compiler import Compiler
 from .threads import Staffing, thread_count
 
 
 class Executable:
-    """The driver's entries for a step. Its intermediate arrays go in an arena of `arena_size`.
+    """The driver's entries for a step.
 
     `address_of` tells where the address of an outside array is kept.
     """
@@ -37,8 +38,8 @@ class Executable:
         machine = Machine(compiler.vector_bytes, compiler.registers, thread_count())
         self.kernels = kernels = plan_kernels(stages, storage, machine)
         used = [self._cells_of(k) if isinstance(k, Pause) else k.cells for k in kernels]
-        self._offsets, self.arena_size = storage.pack(used)
-        self.arena: np.ndarray | None = None
+        self._offsets, self._arena_size = storage.pack(used)
+        self._arena_address = 0
 
         self._own = {
             cell: ctypes.c_int64(0 if cell.constant is None else cell.constant.ctypes.data)
@@ -70,10 +71,13 @@ class Executable:
         self.parts = max((k.parts for k in compiled), default=1)
         self.staffing = Staffing(self.parts)
 
-    def move_to(self, arena: np.ndarray) -> None:
-        self.arena = arena
-        for cell, offset in self._offsets.items():
-            self._own[cell].value = arena.ctypes.data + offset
+    def take_arena(self) -> None:
+        """Get ready to run, on this thread."""
+        self._arena = arena = Arena.of_at_least(self._arena_size)
+        if arena.address != self._arena_address:
+            self._arena_address = arena.address
+            for cell, offset in self._offsets.items():
+                self._own[cell].value = arena.address + offset
 
     def serve(self, entry: int) -> int:
         """Do what the driver paused for. Return the entry to resume at, or 0 if the step halted."""
@@ -92,4 +96,6 @@ class Executable:
 
     def _view(self, x: Tensor) -> np.ndarray:
         memory = self._storage.memory(x)
-        return np.ndarray(x.shape, x.dtype, self.arena, self._offsets[memory.cell], memory.strides)
+        return np.ndarray(
+            x.shape, x.dtype, self._arena.array, self._offsets[memory.cell], memory.strides
+        )

@@ -23,7 +23,7 @@ from ..tensor import Cell, Memory, Tensor
 from .compiler import compiler
 from .driver import Control, Driver, driver_for
 from .executable import Executable
-from .shared import SharedArrays, aligned_empty, draw_keys
+from .shared import SharedArrays, draw_keys
 
 MOST_SHAPES = 32
 
@@ -66,7 +66,6 @@ class NativeProgram(Program):
         self._failure.hold(np.zeros((), np.int32))
         self._order.array = ONCE
         self._make_room(1)
-        self._arena = np.empty(0, np.uint8)
 
         self._variants: dict[Any, _Variant] = {}
         self._fallback: Program | None = None
@@ -104,11 +103,7 @@ class NativeProgram(Program):
     def _execute(self, variant: _Variant, steps: int) -> int:
         """Run the steps, and return how many have outputs."""
         executable, control = variant.executable, self._control
-        if executable.arena is not self._arena:
-            if executable.arena_size > self._arena.size:
-                self._arena = aligned_empty([executable.arena_size], np.uint8)
-            for other in self._variants.values():
-                other.executable.move_to(self._arena)
+        executable.take_arena()
         control.resume = control.first = executable.first
         control.end, control.step, control.steps = executable.end, 0, steps
         start = perf_counter()

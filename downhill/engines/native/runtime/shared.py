@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from math import prod
 from operator import is_, itemgetter
 from typing import Any
 
@@ -11,14 +10,10 @@ import numpy as np
 
 from ....graph import Variable
 from ..planning.storage import ALIGNMENT
+from .arena import aligned_empty
 
 _first = itemgetter(0)
 _MRG_MODULUS = 2**31 - 1
-
-
-def aligned_empty(shape: Sequence[int], dtype: Any) -> np.ndarray:
-    raw = np.empty(prod(shape) * np.dtype(dtype).itemsize + ALIGNMENT, np.uint8)
-    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % ALIGNMENT)
 
 
 class SharedArrays:

@@ -1,0 +1,42 @@
+"""The memory for a step's intermediate arrays."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from ..planning.storage import ALIGNMENT
+
+_local = threading.local()
+
+
+def aligned_empty(shape: Sequence[int], dtype: Any) -> np.ndarray:
+    raw = np.empty(prod(shape) * np.dtype(dtype).itemsize + ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % ALIGNMENT)
+
+
+class Arena:
+    """Nothing in it outlasts a step, so all the programs that a thread runs share one."""
+
+    def __init__(self) -> None:
+        self._allocate(0)
+
+    @staticmethod
+    def of_at_least(size: int) -> Arena:
+        """This thread's arena. It is freed once no program holds it."""
+        arena = _local.arena() if hasattr(_local, "arena") else None
+        if arena is None:
+            arena = Arena()
+            _local.arena = weakref.ref(arena)
+        if arena.array.size < size:
+            arena._allocate(size)
+        return arena
+
+    def _allocate(self, size: int) -> None:
+        self.array = aligned_empty([size], np.uint8)
+        self.address = self.array.ctypes.data
