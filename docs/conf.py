@@ -20,3 +20,12 @@ doctest_global_cleanup = """
 os.chdir(_home)
 _scratch.cleanup()
 """
+
+
+def _without_repeated_signature(app, what, name, obj, options, signature, annotation):
+    if what == "class" and downhill.Optimizer in obj.__mro__[1:]:
+        return "", None
+
+
+def setup(app):
+    app.connect("autodoc-process-signature", _without_repeated_signature)
