@@ -34,8 +34,7 @@ def may_deal_rows(problem: Problem, engine: Engine, feed: ArrayFeed) -> bool:
     if set(graph.leaves([problem.loss])) & set(problem.state):
         return False  # state carried from batch to batch may belong to particular rows
     try:
-        with _generic_values(problem.params):
-            return _experiment(problem, engine, feed)
+        return _experiment(problem, engine, feed)
     except (_Doubt, Unsupported, ValueError, IndexError, AssertionError):
         return False  # bad data is reported by the run itself
 
@@ -49,7 +48,7 @@ def _experiment(problem: Problem, engine: Engine, feed: ArrayFeed) -> bool:
     steady = graph.rebuild(terms, {}, lambda node: _without_draw(library, node, quantile))
     program = engine.compile(Step(library, problem.inputs, steady), "the test for shuffling")
     dtypes = [v.dtype for v in (*terms, *problem.params, *problem.inputs) if "float" in v.dtype]
-    tolerance = _ROUNDINGS * max(float(np.finfo(dtype).eps) for dtype in dtypes)
+    rounding = max(float(np.finfo(dtype).eps) for dtype in dtypes)
 
     # Two windows far apart, which differ even when the rows are sorted.
     size, length = feed.size, feed.deck.length
@@ -62,17 +61,29 @@ def _experiment(problem: Problem, engine: Engine, feed: ArrayFeed) -> bool:
         batch = [cast(cut(array, axis, chosen)) for cast, array, axis in parts]
         return program.run(Windows(batch, None, np.zeros(1, np.int64), size))[0]
 
+    def trials() -> Iterator[np.ndarray]:
+        """Values by deal, batch and term. Those that aren't finite prove nothing."""
+        for level in (0.02, 0.5, 0.98) if quantile in graph.leaves(steady) else (0.5,):
+            quantile.set_value(np.asarray(level))
+            values = np.array([[measure(deal[:size]), measure(deal[size:])] for deal in deals])
+            if np.isfinite(values).all():
+                yield values
+
     sensitive, active = np.zeros((2, len(terms)), bool)
-    for level in (0.02, 0.98) if quantile in graph.leaves(steady) else (0.5,):
-        quantile.set_value(np.asarray(level))
-        values = np.array([[measure(deal[:size]), measure(deal[size:])] for deal in deals])
-        if not np.isfinite(values).all():
-            continue  # leaves the terms unproven
-        margin = tolerance * abs(values).max(axis=(0, 1))
-        if (np.ptp(values.sum(axis=1), axis=0) > margin).any():
-            return False
-        sensitive |= np.ptp(values, axis=(0, 1)) > 8 * margin
-        active |= values.any(axis=(0, 1))
+    with _generic_values(problem.params, near=True):
+        for values in trials():
+            margin = _ROUNDINGS * rounding * abs(values).max(axis=(0, 1))
+            if (np.ptp(values.sum(axis=1), axis=0) > margin).any():
+                return False
+            sensitive |= np.ptp(values, axis=(0, 1)) > 8 * margin
+            active |= values.any(axis=(0, 1))
+    # Tiny weights and closed gates hide a dependence that training would bring out. Far from the
+    # initial values a model may be badly conditioned, so only a gross difference counts there.
+    with _generic_values(problem.params, near=False):
+        for values in trials():
+            margin = np.sqrt(rounding) * abs(values).max(axis=(0, 1))
+            if (np.ptp(values.sum(axis=1), axis=0) > margin).any():
+                return False
     # A term that was always zero, such as a hinge that isn't reached yet, has shown nothing.
     return bool(sensitive.any() and active.all())
 
@@ -121,15 +132,16 @@ def _without_draw(library: Library, node: Any, quantile: Variable) -> Variable |
 
 
 @contextmanager
-def _generic_values(params: list[Variable]) -> Iterator[None]:
-    """Move the parameters off special values, such as zeros, that could hide a dependence."""
+def _generic_values(params: list[Variable], near: bool) -> Iterator[None]:
+    """Set the parameters to random values, `near` their own or else positive and moderate."""
     noise = np.random.RandomState(0).uniform(0.05, 0.3, 4099)
     originals = {param: param.get_value(borrow=True) for param in params}
     try:
         for shift, (param, value) in enumerate(originals.items()):
             moved = np.resize(np.roll(noise, 97 * shift).astype(value.dtype), value.shape)
-            moved *= max(value.max(initial=0), -value.min(initial=0)) / 4 or 0.25
-            moved += value
+            if near:
+                moved *= max(value.max(initial=0), -value.min(initial=0)) / 4 or 0.25
+                moved += value
             param.set_value(moved, borrow=True)
         yield
     finally:
