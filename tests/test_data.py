@@ -224,3 +224,9 @@ def test_the_same_seed_gives_the_same_bits(rng):
         return w.get_value().tolist()
 
     assert weights(1) == weights(1) != weights(2)
+
+
+def test_a_numpy_integer_is_a_batch_size(engine):
+    w, loss, data = regression()
+    train(loss, data, batch_size=np.int64(8), learning_rate=0.1, max_updates=10, **engine)
+    assert_allclose(w.get_value(), [1, -2, 3], atol=1e-3)

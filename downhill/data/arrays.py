@@ -70,7 +70,7 @@ def row_windows(matrix: Any, starts: Iterable[int], size: int) -> Iterator[Any]:
     for start in starts:
         ends = matrix.indptr[start : start + size + 1]
         span = slice(ends[0], ends[-1])
-        batch = kind.__new__(kind)
+        batch = object.__new__(kind)
         vars(batch).update(
             attributes, data=matrix.data[span], indices=matrix.indices[span], indptr=ends - ends[0]
         )

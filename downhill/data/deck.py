@@ -12,7 +12,7 @@ class Deck:
 
     def __init__(self, length: int, batch_size: int) -> None:
         self.length = length
-        self.size = min(batch_size, length) if batch_size > 0 else length
+        self.size = min(int(batch_size), length) if batch_size > 0 else length
         self.count = -(-length // self.size)
         self._in_order = np.arange(0, length, self.size, dtype=np.int64)
         self.arrange(self._in_order, None, self.count)
