@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 from . import graph
 from .base import build, rule_named
 from .graph import Variable
+from .updates.options import warn
 
 
 def rule(algo: str, **options: Any) -> Callable[..., dict[Variable, Variable]]:
@@ -37,7 +39,11 @@ def _updates(
         optimizer = build(algo, stand_in, list(gradients), **options)
         # The stand-in has these gradients, but not their curvature.
         optimizer._problem.gradients = gradients
-    return optimizer._step_updates({})
+        if any(given.get("lazy") for given in (options, *optimizer._restrictions.options)):
+            warn(
+                "lazy has no effect on a list of gradients, which hides the lookups; give the loss"
+            )
+    return OrderedDict(optimizer._step_updates({}))  # Theano warns of a plain dict
 
 
 def _paired(params: list[Variable], gradients: Sequence[Any]) -> dict[Variable, Variable]:

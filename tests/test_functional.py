@@ -63,3 +63,9 @@ def test_bad_arguments_are_named():
         downhill.rule("adam")([w, w], [w])
     with pytest.raises(ValueError, match="gradient for w has 0 axes"):
         downhill.rule("adam")([loss], [w])
+
+
+def test_lazy_warns_that_gradients_hide_the_lookups():
+    w, loss = bowl()
+    with pytest.warns(UserWarning, match="lazy has no effect"):
+        downhill.rule("adam", lazy=True)([lib.grad(loss, w)], [w])
