@@ -200,3 +200,17 @@ def test_a_stray_option_is_ignored_with_one_warning(stray, advice):
         build(loss, mode=PLAIN).minimize(max_updates=1, **{stray: 0.1})
     assert [warning.filename for warning in caught] == [__file__]
     assert w.get_value() == pytest.approx(5 - 1e-4 * 10)
+
+
+def test_a_bad_batch_in_a_later_run_keeps_the_optimizers_state(engine):
+    def weights(bad_run):
+        w, loss, (X, y) = regression()
+        optimizer = build(loss, "adam", learning_rate=0.1, **engine)
+        optimizer.minimize([[X, y]], max_updates=5)
+        if bad_run:
+            with pytest.raises(ValueError, match="can't be computed"):
+                optimizer.minimize([[X[:, :2], y]], [[X, y]])
+        optimizer.minimize([[X, y]], max_updates=5)
+        return w.get_value().tolist()
+
+    assert weights(bad_run=True) == weights(bad_run=False)

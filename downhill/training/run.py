@@ -41,6 +41,7 @@ class Run(Standing):
         self._mean: Mean | None = None  # of the epoch under way
         self._taken = 0  # its batches so far
         self._unrecorded = False  # whether an epoch is trained but not yet concluded
+        self._continues = self.trainer.best is not None  # whether there is state from earlier runs
 
     def epochs(self, watched: bool) -> Iterator[tuple[Monitors, Monitors]]:
         """Train, yielding after each epoch if `watched`."""
@@ -216,7 +217,8 @@ class Run(Standing):
         except (IndexError, TypeError, ValueError):
             if not self.epoch and self.trainer.best:  # bad data: leave things as they were
                 self.trainer.best.restore()
-                self.optimizer.reset()
+                if not self._continues:
+                    self.optimizer.reset()
             raise
 
     def _train_epoch(self) -> None:
