@@ -2,6 +2,7 @@
 
 import importlib.util
 import warnings
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -43,11 +44,21 @@ def function(inputs, outputs, updates=()):
     return lib.function(inputs, outputs, updates=updates, mode=PLAIN, on_unused_input="ignore")
 
 
-def stream(seed=0):
-    """A random stream whose generators carry default updates."""
+@contextmanager
+def old_style():
+    """Around spellings that users' programs are full of, and that PyTensor now deprecates."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)
-        return _Stream(seed)
+        warnings.simplefilter("ignore", DeprecationWarning)
+        yield
+
+
+@old_style()
+def stream(seed=0):
+    """A random stream whose generators carry default updates."""
+    draws = _Stream(seed)
+    draws.gen = old_style()(draws.gen)
+    return draws
 
 
 def dropout(x, keep=0.5, seed=0):
@@ -70,6 +81,7 @@ def path(optimizer, param, *data, **options):
     return np.array([param.get_value() for _ in optimizer.iterate(*data, **options)])
 
 
+@old_style()
 def scan(step, sequences, initial=None):
     """The outputs of a loop whose body needs no compiler. Its updates are dropped."""
     return lib.scan(step, sequences, initial, mode=PLAIN if THEANO else "FAST_COMPILE")[0]
