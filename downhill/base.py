@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import logging as _logging
 import os
@@ -20,10 +21,10 @@ from .training.result import Monitors, Result
 from .training.run import Run
 from .updates.builder import shapes_of
 from .updates.hyper import OFF_AT_ZERO, Hyper, changed, is_number, same
-from .updates.options import RUN_OPTIONS, RunOptions
+from .updates.options import ELEMENT_CLIPPING, RUN_OPTIONS, RunOptions, keywords, overlaid
 from .updates.problem import Problem
 from .updates.restrictions import Restrictions
-from .updates.rule import ELEMENT_CLIPPING, Rule
+from .updates.rule import OWNABLE, Rule
 
 logging = _logging.getLogger("downhill")
 
@@ -184,12 +185,11 @@ class Optimizer(Rule):
 
     def reset(self) -> None:
         """Forget the optimizer's state: momentum, running means and the step count."""
-        self._loaded = None
+        self._loaded = self._trainer.parked = None
         if self._compiled_for is not None:
-            attributes = dict(vars(self))
-            updates = self._step_updates(self._compiled_for)
-            fresh = self._builder.named_state(updates)
-            vars(self).update(attributes)
+            twin = copy.copy(self)
+            updates = twin._step_updates(self._compiled_for)
+            fresh = twin._builder.named_state(updates)
             self._trainer.set_state({name: v.get_value(borrow=True) for name, v in fresh.items()})
 
     @property
@@ -199,23 +199,25 @@ class Optimizer(Rule):
 
     def __setattr__(self, name: str, value: Any) -> None:
         """Assigning to an option takes effect from the next epoch, and is the default after."""
-        if self._building or not (name in self._known or self._hyper_behind(name)):
+        own = name in OWNABLE and (
+            self._building or name == "rng" or name in keywords(type(self), "__init__")
+        )
+        if own:
+            self._own |= {name}
+        if own or self._building or not (name in self._known or self._hyper_behind(name)):
             super().__setattr__(name, value)
             return
         if name in ELEMENT_CLIPPING:
             name = ELEMENT_CLIPPING[0]
-            for options in (self._defaults, self._compiled_for or {}):
-                for spelling in ELEMENT_CLIPPING[1:]:
-                    options.pop(spelling, None)
         hyper = self._hyper_behind(name)
         if hyper and graph.is_variable(value) and hyper.is_all_of(value):
             value = self._library.evaluate(value)  # as in opt.learning_rate *= 0.5
         if hyper and name != hyper.name and is_number(value):
             name, value = hyper.name, hyper.option_for(value)
         if not self._assign(name, value):
-            self._assigned[name] = value
+            self._assigned = overlaid(self._assigned, {name: value})
             super().__setattr__(name, value)
-        self._defaults[name] = value
+        self._defaults = overlaid(self._defaults, {name: value})
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_run": None}
@@ -243,6 +245,8 @@ class Optimizer(Rule):
     def _assign(self, name: str, value: Any) -> bool:
         """Change an option without a new graph, if that is possible."""
         hyper = self._all_hypers().get((name, None))
+        if name in self._own:
+            return False
         if name in RUN_OPTIONS:
             self._run_options = dataclasses.replace(self._run_options, **{name: value})
             if self._run:
@@ -254,13 +258,13 @@ class Optimizer(Rule):
         if not graph.is_variable(vars(self).get(name)):
             vars(self)[name] = value
         if self._compiled_for is not None:
-            self._compiled_for[name] = value
+            self._compiled_for = overlaid(self._compiled_for, {name: value})
         self._assigned.pop(name, None)
         return True
 
     def _apply_assignments(self) -> None:
         if self._assigned and self._compiled_for is not None:
-            self._compile({**self._compiled_for, **self._assigned}, self._builder.batch_axis)
+            self._compile(overlaid(self._compiled_for, self._assigned), self._builder.batch_axis)
 
     def _configure(self, options: dict[str, Any], axis: int) -> None:
         """Make the trainer's step stand for `options`, with the least work."""
@@ -278,8 +282,8 @@ class Optimizer(Rule):
 
     def _reassign(self, options: dict[str, Any]) -> bool:
         """Assign the options that differ from the last run's, if no new graph is needed."""
-        old, defaults = dict(self._compiled_for or {}), vars(RunOptions())
-        new = {**{name: defaults[name] for name in old if name in defaults}, **options}
+        old = self._compiled_for or {}
+        new = {**self._defaults_for(old.keys() - options.keys(), options), **options}
         for name in changed(old, new):
             hyper = self._all_hypers().get((name, None))
             # A user's shared variable isn't ours to set, and a subclass may convert the option.
@@ -288,7 +292,21 @@ class Optimizer(Rule):
             )
             if name not in new or indirect or not self._assign(name, new[name]):
                 return False
+        self._compiled_for = options
         return True
+
+    def _defaults_for(self, names: set[str], options: dict[str, Any]) -> dict[str, Any]:
+        """What the rule takes for the `names` that `options` lacks, if the step can hold it."""
+        if names <= RUN_OPTIONS or self._run_class is not Run:  # no step is needed, or none exists
+            return {name: getattr(RunOptions(), name) for name in names & RUN_OPTIONS}
+        twin = copy.copy(self)
+        twin._step_updates(options)
+        hypers = twin._builder.hypers
+        if not hypers.keys() <= self._all_hypers().keys():
+            return {}
+        asked = {name: hyper.asked for (name, group), hyper in hypers.items() if group is None}
+        values = {**vars(twin), **asked}
+        return {name: values[name] for name in names & values.keys()}
 
     def _start(
         self, train: Any, valid: Any, max_updates: int | None, options: dict[str, Any]
@@ -308,4 +326,5 @@ class Optimizer(Rule):
         else:
             valid_feed = feed_for(valid, self._trainer.binding, "valid").for_measuring(False)
         self._run = self._run_class(self, feed, valid_feed)
+        self._run.asks_optimizer = type(self).evaluate is not Optimizer.evaluate
         return self._run

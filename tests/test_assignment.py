@@ -104,3 +104,25 @@ def test_a_bad_value_is_refused_at_once(name, value):
     next(optimizer.iterate())
     with pytest.raises(ValueError, match=name):
         setattr(optimizer, name, value)
+
+
+def test_a_call_overrides_a_default_under_its_other_spelling():
+    w, loss = bowl(5.0)
+    optimizer = build(loss, learning_rate=1, max_gradient_elem=3, mode=PLAIN)
+    assert_allclose(moves(optimizer, w, gradient_clip=1), [-1])
+
+
+@pytest.mark.parametrize("algo", ["sgd", "momentum", "adamw"])
+def test_an_omitted_option_returns_to_its_default_without_compiling(algo, compiled):
+    def second_run(forget):
+        w, loss = bowl(5.0)
+        optimizer = build(loss, algo, mode=PLAIN)
+        moves(optimizer, w, learning_rate=0.1, momentum=0.5, patience=1)
+        if forget:
+            optimizer.get_updates()
+        compiled.clear()
+        return moves(optimizer, w, {}, {}), optimizer.patience, list(compiled)
+
+    (expected, _, rebuilt), (found, patience, reused) = second_run(True), second_run(False)
+    assert (rebuilt, reused, patience) == (["training"], [], 5)
+    assert_allclose(found, expected)

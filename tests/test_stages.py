@@ -219,3 +219,20 @@ def test_get_updates_includes_the_stages():
     updates = build(-w, bounds={w: (0, 2.5)}).get_updates(learning_rate=1, accumulate=2)
     step = function([], [], updates)
     assert_array_equal([(step(), w.get_value())[1] for _ in range(6)], [0, 1, 1, 2, 2, 2.5])
+
+
+def test_a_run_after_a_divergence_starts_from_the_best_average(engine):
+    w, loss, data = regression()
+    optimizer, dataset = build(loss, average=0.9, **engine), Dataset(data, rng=0)
+    with pytest.warns(RuntimeWarning, match="stopped being finite"):
+        optimizer.minimize(dataset, learning_rate=50)
+    assert optimizer.minimize(dataset, learning_rate=0.1, max_updates=30).stop_reason != "diverged"
+    assert_allclose(w.get_value(), [1, -2, 3], atol=1e-3)
+
+
+def test_a_group_overrides_an_option_under_its_other_spelling():
+    w, v = shared(5.0, "w"), shared(5.0, "v")
+    groups = [{"params": "v", "rms_regularizer": 10}]
+    options = {"algo": "adam", "learning_rate": 0.1, "epsilon": 0, "max_updates": 1}
+    train(w * w + v * v, groups=groups, mode=PLAIN, **options)
+    assert_allclose([w.get_value(), v.get_value()], [4.9, 4.95])

@@ -168,3 +168,67 @@ def test_inputs_and_params_are_found_in_order_of_creation():
     y, b, x, a = T.dvector(), shared(1.0), T.dvector(), shared(2.0)
     noise, count = stream().normal(size=x.shape), shared(3, dtype="int64")
     assert find_inputs_and_params((a * x + b * y + noise).sum() / count) == ([y, x], [b, a])
+
+
+class DecaysFirst(downhill.SGD):
+    def _prepare(self, weight_decay=0.5, **kwargs):
+        self.weight_decay = weight_decay
+        super()._prepare(**kwargs)
+
+    def _get_updates_for(self, param, grad):
+        yield param, self.learning_rate * (grad + self.weight_decay * param)
+
+
+class DecaysLast(DecaysFirst):
+    def _prepare(self, weight_decay=0.5, **kwargs):
+        super()._prepare(**kwargs)
+        self.weight_decay = weight_decay
+
+
+class DecaysFromTheStart(downhill.SGD):
+    def __init__(self, *args, weight_decay=0.5, **kwargs):
+        super().__init__(*args, **kwargs)
+        self.weight_decay = weight_decay
+
+    _get_updates_for = DecaysFirst._get_updates_for
+
+
+@pytest.mark.parametrize("rule", [DecaysFirst, DecaysLast, DecaysFromTheStart])
+def test_a_rule_with_its_own_weight_decay_decays_once(rule):
+    w, loss = bowl(1.0)
+    optimizer = build(loss, rule, learning_rate=0.1, weight_decay=1, mode=PLAIN)
+    assert_allclose(path(optimizer, w, max_updates=1), [0.7])
+
+
+def test_a_rule_may_keep_its_random_stream_in_rng():
+    class Langevin(downhill.SGD):
+        def __init__(self, *args, **kwargs):
+            super().__init__(*args, **kwargs)
+            self.rng = stream()
+
+        def _get_updates_for(self, param, grad):
+            yield param, self.rng.uniform(size=(1,))
+
+    w, loss = bowl()
+    steps = np.diff(path(build(loss, Langevin, mode=PLAIN), w, max_updates=4, rng=0)[:, 0])
+    assert len(set(steps)) == 3
+
+
+def test_a_rule_may_set_its_own_early_stopping():
+    class Hasty(downhill.SGD):
+        def _prepare(self, **kwargs):
+            super()._prepare(**kwargs)
+            self.patience, self.validate_every = 1, 2
+
+    assert len(train(bowl()[1], algo=Hasty, learning_rate=0, mode=PLAIN).history) == 4
+
+
+def test_validation_goes_through_an_overridden_evaluate():
+    class Contrary(downhill.SGD):
+        def evaluate(self, dataset):
+            return {"extra": 1.0, "loss": -super().evaluate(dataset)["loss"]}
+
+    w, loss, data = regression()
+    result = train(loss, data, algo=Contrary, learning_rate=0.1, max_updates=3, mode=PLAIN)
+    assert result[1] == {"extra": 1.0, "loss": pytest.approx(-np.mean(data[1] ** 2))}
+    assert not w.get_value().any()

@@ -174,6 +174,8 @@ def feed_for(data: Any, binding: Binding, name: str, one_pass: bool = False) -> 
 
     With `one_pass`, an epoch is all of a one-shot generator.
     """
+    if isinstance(data, Feed):
+        return data
     if not binding.slots and has_no_arrays(data):
         return NoData(name)
     if data is None:

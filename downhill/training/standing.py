@@ -56,6 +56,8 @@ class Standing:
         self.history = History(trainer.train_names, trainer.valid_names)
         self.stop_reason: str | None = None
         self._measured = valid  # what validation reads
+        #: Whether to validate through the optimizer's `evaluate`, which a subclass has overridden.
+        self.asks_optimizer = False
 
     @property
     def step(self) -> int:
@@ -81,14 +83,19 @@ class Standing:
         )
 
     def _add_to_history(self) -> None:
-        valid = self.valid.values() if self.validated else [nan] * len(self.valid)
+        names = self.trainer.valid_names
+        valid = map(self.valid.__getitem__, names) if self.validated else [nan] * len(names)
         rate = nan if self.learning_rate is None else self.learning_rate
         self.history.add([self.epoch, self.step, self.seconds, rate, *self.train.values(), *valid])
 
     def _validate(self, deadline: float | None = None) -> None:
         trainer = self.trainer
         with trainer.averages_in_place():
-            self.valid = trainer.measure(self._measured, trainer.builder.skip_nonfinite, deadline)
+            if self.asks_optimizer:
+                self.valid = self.optimizer.evaluate(self.valid_feed)
+            else:
+                skip = trainer.builder.skip_nonfinite
+                self.valid = trainer.measure(self._measured, skip, deadline)
         self.validated = True
 
     def _judge(self) -> None:

@@ -35,7 +35,7 @@ class Trainer:
         #: The optimizer's state variables, by name.
         self.state: dict[str, Variable] = {}
         #: Where training stood when a run ended and left the averages in the parameters.
-        self._parked: Snapshot | None = None
+        self.parked: Snapshot | None = None
         self._steps = {"evaluation": self._evaluation_step()}
         self._programs: dict[str, Paced] = {}
         self._may_deal: dict[Any, bool] = {}
@@ -126,14 +126,14 @@ class Trainer:
     def leave_averages(self) -> None:
         """End a run with the averages in the parameters."""
         if self.builder.averages:
-            self._parked = Snapshot(self.builder.averages)
+            self.parked = Snapshot(self.builder.averages)
         for param, mean in self.builder.averages.items():
             param.set_value(mean.get_value(), borrow=True)
 
     def pick_up_averages(self) -> None:
         """Begin a run where training stood, or if the parameters have changed, at them."""
-        averages, parked = self.builder.averages, self._parked
-        self._parked = None
+        averages, parked = self.builder.averages, self.parked
+        self.parked = None
         if parked and all(
             np.array_equal(p.get_value(), m.get_value()) for p, m in averages.items()
         ):

@@ -7,7 +7,7 @@ import inspect
 import math
 import sys
 import warnings
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from numbers import Real
 from typing import Any
@@ -19,6 +19,13 @@ PROBLEM_OPTIONS = (
     *("valid_monitors", "groups", "bounds", "constraints", "engine", "mode", "comm"),
 )
 DATA_OPTIONS = ("batch_size", "train_batches", "valid_batches", "shuffle", "axis")
+ELEMENT_CLIPPING = ("max_gradient_elem", "max_gradient_clip", "gradient_clip")
+_SYNONYMS = (
+    ELEMENT_CLIPPING,
+    ("epsilon", "rms_regularizer"),
+    ("beta1", "beta1_halflife"),
+    ("beta2", "beta2_halflife", "rms_halflife"),
+)
 _OTHER_SPELLINGS = {
     "lr": "learning_rate",
     "rate": "learning_rate",
@@ -70,6 +77,12 @@ class RunOptions:
 
 
 RUN_OPTIONS = frozenset(field.name for field in fields(RunOptions))
+
+
+def overlaid(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    """Both sets of options. Those of `over` win, whichever way each spells them."""
+    hidden = {name for names in _SYNONYMS if over.keys() & names for name in names}
+    return {**{name: value for name, value in under.items() if name not in hidden}, **over}
 
 
 def keywords(rule: type, *methods: str) -> frozenset[str]:

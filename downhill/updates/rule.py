@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import wraps
 from numbers import Integral
 from typing import Any
@@ -11,14 +12,26 @@ from ..dataset import as_rng
 from ..graph import Variable
 from .builder import Stages, StepBuilder, Updates
 from .hyper import changed, is_number, is_on, same
-from .options import RUN_OPTIONS, RunOptions, called_by_theanets, keywords, warn, warn_of_strays
+from .options import (
+    ELEMENT_CLIPPING,
+    RUN_OPTIONS,
+    RunOptions,
+    called_by_theanets,
+    keywords,
+    overlaid,
+    warn,
+    warn_of_strays,
+)
 from .problem import Problem
 from .restrictions import Restrictions
 
 Pairs = Iterable[tuple[Variable, Variable]]
 _WHOLE_STEP_OPTIONS = {"max_global_norm", "accumulate", "average", "on_nonfinite", *RUN_OPTIONS}
 _CLIPPING = ("max_gradient_elem", "max_gradient_norm", "max_global_norm")
-ELEMENT_CLIPPING = ("max_gradient_elem", "max_gradient_clip", "gradient_clip")
+_EARLY_STOPPING = {"patience", "validate_every", "min_improvement"}
+_ADDED_STAGES = {"weight_decay", "max_global_norm", "accumulate", "average", "lazy"}
+#: Rules written for downhill 0.4, which lacks these options, may use the names for their own ends.
+OWNABLE = (RUN_OPTIONS - _EARLY_STOPPING) | _ADDED_STAGES
 
 
 class Rule:
@@ -26,12 +39,12 @@ class Rule:
 
     _building = True  # while set, assigning to an option's attribute is no more than that
     _current: Variable = None  # the parameter that `_each_param` has reached
+    _own: frozenset[str] = frozenset()  # attributes named like options, but set by the subclass
 
     learning_rate: Variable
     nesterov: bool
-    accumulate: int
-    lazy: bool
     on_nonfinite: str
+    _settings: dict[str, Any]  # what `_prepare` was given, whatever becomes of the attributes
 
     def __init__(
         self, problem: Problem, restrictions: Restrictions, defaults: dict[str, Any]
@@ -99,7 +112,7 @@ class Rule:
         spellings = (max_gradient_elem, max_gradient_clip, gradient_clip)
         largest_element = next(filter(is_on, spellings), 0)
         self._run_options = RunOptions(**{k: v for k, v in options.items() if k in RUN_OPTIONS})
-        vars(self).update(
+        self._settings = dict(
             vars(self._run_options),
             learning_rate=self._hyper("learning_rate", learning_rate),
             momentum=momentum,
@@ -113,6 +126,7 @@ class Rule:
             lazy=lazy,
             on_nonfinite=on_nonfinite,
         )
+        vars(self).update({k: v for k, v in self._settings.items() if k not in self._own})
 
     def _get_updates_for(self, param: Variable, grad: Variable) -> Pairs:
         """Yield `param` with the amount to subtract, and any state with its new value."""
@@ -149,7 +163,7 @@ class Rule:
 
     def _optional(self, name: str) -> Variable | None:
         """The option held in the attribute `name` as a symbolic scalar, or None if it is zero."""
-        value = getattr(self, name)
+        value = self._setting(name)
         return self._hyper(name, value) if is_on(value) else None
 
     def _state(self, param: Variable, suffix: str, init: Any = 0) -> Variable:
@@ -175,13 +189,16 @@ class Rule:
 
     def _options(self, given: Mapping[str, Any], **defaults: Any) -> dict[str, Any]:
         """The `given` options, over those given to the constructor, over a rule's `defaults`."""
-        return {**defaults, **self._defaults, **given}
+        return overlaid(overlaid(defaults, self._defaults), given)
 
     def _seed(self) -> int:
         """A seed for the rule's own random draws, from the `rng` option."""
         return int.from_bytes(as_rng(self._run_options.rng).bytes(3), "little")
 
     # The machinery.
+
+    def _setting(self, name: str) -> Any:
+        return self._settings[name] if name in self._own else getattr(self, name)
 
     def _screen(self, options: dict[str, Any]) -> dict[str, Any]:
         if self._for_theanets:
@@ -214,7 +231,7 @@ class Rule:
         prepared = {}
         for group, own in {None: {}, **groups}.items():
             self._group = group
-            self._prepare(**{**options, **own})
+            self._prepare(**overlaid(options, own))
             prepared[group] = dict(vars(self))
         common = prepared[None]
         differing = {k for a in prepared.values() for k in a if a[k] is not common.get(k)}
@@ -222,10 +239,12 @@ class Rule:
             group: {k: a.get(k) for k in differing} for group, a in prepared.items()
         }
         vars(self).update(self._group_attributes[None])
+        # A subclass may have set its own patience.
+        self._run_options = replace(self._run_options, **{k: common[k] for k in _EARLY_STOPPING})
 
     def _set_stages(self) -> StepBuilder:
         builder = self._builder
-        builder.accumulate = self.accumulate
+        builder.accumulate = self._setting("accumulate")
         builder.skip_nonfinite = self.on_nonfinite == "skip"
         for param in self._each_param():
             builder.stages[param] = Stages(
@@ -233,14 +252,14 @@ class Rule:
                 bool(self.nesterov),
                 self._optional("max_gradient_elem"),
                 self._optional("max_gradient_norm"),
-                bool(self.lazy),
+                bool(self._setting("lazy")),
             )
         return builder
 
     def _finish(self, updates: Updates) -> Updates:
         builder = self._set_stages()
         if not builder.estimates:
-            for name in filter(lambda name: is_on(getattr(self, name)), _CLIPPING):
+            for name in filter(lambda name: is_on(self._setting(name)), _CLIPPING):
                 warn(f"{name} has no effect unless the rule takes gradients from _differentiate()")
             if builder.accumulate > 1:
                 raise ValueError("accumulate needs a rule that calls _differentiate()")

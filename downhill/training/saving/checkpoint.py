@@ -9,7 +9,7 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 from ... import graph
-from ...updates.options import RUN_OPTIONS, warn
+from ...updates.options import RUN_OPTIONS, overlaid, warn
 from ..pacing import Mean
 from ..signals import Interruptible
 from . import archive, state
@@ -202,7 +202,7 @@ class Checkpoint:
 
     def _current_options(self) -> Tree:
         optimizer = self.run.optimizer
-        options = {**(optimizer._compiled_for or {}), **optimizer._assigned}
+        options = overlaid(optimizer._compiled_for or {}, optimizer._assigned)
         return {
             name: "symbolic" if graph.is_shared(value) else state.plain(value)
             for name, value in options.items()

@@ -38,7 +38,9 @@ def load(optimizer: Optimizer, path: Any) -> None:
 def take_up(optimizer: Optimizer, path: str, tree: Tree) -> None:
     check_state(optimizer, path, tree)
     restore_model(optimizer, tree)
+    parked = optimizer._trainer.parked
     optimizer.reset()
+    optimizer._trainer.parked = parked
     optimizer._loaded = {"path": path, **{part: tree[part] for part in _WAITING}}
     compiled = optimizer._compiled_for is not None
     if compiled and tree["optimizer"].keys() <= _state_variables(optimizer).keys():
@@ -111,7 +113,7 @@ def capture(optimizer: Optimizer) -> Tree:
         "model": values_of(model),
         "random": values_of(_named(problem.generators, "generator")),
         "best": copies(trainer.best),
-        "unaveraged": copies(trainer._parked),
+        "unaveraged": copies(trainer.parked),
         **{part: waiting[part] for part in _WAITING},
     }
 
@@ -129,7 +131,7 @@ def restore_model(optimizer: Optimizer, tree: Tree) -> None:
 
     assign(model, tree["model"])
     assign(_named(problem.generators, "generator"), tree["random"])
-    trainer.best, trainer._parked = snapshot(tree["best"]), snapshot(tree["unaveraged"])
+    trainer.best, trainer.parked = snapshot(tree["best"]), snapshot(tree["unaveraged"])
 
 
 def check_state(optimizer: Optimizer, path: str, tree: Tree) -> None:
