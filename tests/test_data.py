@@ -230,3 +230,14 @@ def test_a_numpy_integer_is_a_batch_size(engine):
     w, loss, data = regression()
     train(loss, data, batch_size=np.int64(8), learning_rate=0.1, max_updates=10, **engine)
     assert_allclose(w.get_value(), [1, -2, 3], atol=1e-3)
+
+
+@pytest.mark.parametrize("method", ["iterate", "__iter__"])
+def test_a_subclass_of_dataset_supplies_its_own_batches(engine, method):
+    def negated(self):
+        return ([-y, x] for y, x in Dataset.iterate(self))
+
+    w, loss, (x, y) = regression()
+    dataset = type("Negated", (Dataset,), {method: negated})({"y": y, "x": x}, rng=0)
+    train(loss, dataset, learning_rate=0.1, max_updates=20, **engine)
+    assert_allclose(w.get_value(), [-1, 2, -3], atol=1e-3)

@@ -169,6 +169,17 @@ class NoData(Feed):
         return NoData(self.name)
 
 
+class _OwnBatches:
+    """What a subclass of Dataset yields, which may be more than slices of its arrays."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        self.dataset = dataset
+
+    def __iter__(self) -> Iterator[Any]:
+        keys = self.dataset.keys
+        return (dict(zip(keys, batch)) if keys else batch for batch in self.dataset)
+
+
 def feed_for(data: Any, binding: Binding, name: str, one_pass: bool = False) -> Feed:
     """A feed of what `iterate` and `evaluate` take: a Dataset, batches, one batch or None.
 
@@ -184,6 +195,8 @@ def feed_for(data: Any, binding: Binding, name: str, one_pass: bool = False) -> 
     if is_array(data) or isinstance(data, Mapping):
         data = [data]
     if isinstance(data, Dataset):
+        if (type(data).iterate, type(data).__iter__) != (Dataset.iterate, Dataset.__iter__):
+            return StreamFeed(Stream(_OwnBatches(data), None), binding, data.name, data.axis)
         if data.stream:
             return StreamFeed(data.stream, binding, data.name, data.axis)
         return ArrayFeed(data, binding)
