@@ -60,7 +60,7 @@ class Run(Standing):
                 while self._train_next(watched):
                     if watched:
                         signals.eager = team.size == 1
-                        yield self.train, self.valid
+                        yield self.train.copy(), self.valid.copy()  # the user may edit them
                         signals.eager = False
                     if team.anyone_leaves(False):
                         self._leave()
