@@ -8,6 +8,11 @@ settings.register_profile("quick", derandomize=True, deadline=None, max_examples
 settings.load_profile("quick")
 
 
+def pytest_configure(config):
+    # Theano's own use of it, which `pytest.warns` passes on without saying where it came from.
+    config.addinivalue_line("filterwarnings", "ignore:`np.complex` is a deprecated alias")
+
+
 @pytest.fixture(params=ENGINES)
 def engine(request):
     """Keywords for `minimize` or `build` that choose each engine in turn."""

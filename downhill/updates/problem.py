@@ -70,7 +70,6 @@ class Problem:
         self.inputs = needed if inputs is None else [stand_ins.get(v, v) for v in inputs]
         _check_inputs(self.inputs, needed)
         self.params = self._params(params)
-        self.params_were_given = params is not None
         names = (p.name or f"unnamed{i}" for i, p in enumerate(self.params))
         self.names = dict(zip(self.params, unique_names(names)))
         self.gradient_monitors = {
