@@ -10,6 +10,7 @@ from support import (
     dropout,
     function,
     lib,
+    old_style,
     regression,
     shared,
 )
@@ -44,7 +45,7 @@ def embedding():
 def recurrent():
     rng = np.random.RandomState(0)
     words, table = T.lmatrix("words"), shared(rng.randn(9, 2), "table")
-    states = lib.scan(
+    states = old_style()(lib.scan)(
         lambda word, state: T.tanh(state + table[word]),
         sequences=words.T,
         outputs_info=T.zeros((words.shape[0], 2), "float64"),

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support import lib, shared
+from support import lib, old_style, shared
 
 import downhill
 
@@ -33,7 +33,8 @@ def test_minibatch_advi_finds_the_exact_posterior(algo, options):
 def test_a_map_fit_agrees_with_find_map(algo, engine):
     with pm.Model() as model:
         pm.Normal("y", pm.Normal("mean", 0, 10), pm.HalfNormal("scale", 5), observed=Y)
-        expected = pm.find_MAP(progressbar=False, jitter=False, return_inferencedata=False)
+        with old_style():
+            expected = pm.find_MAP(progressbar=False, jitter=False, return_inferencedata=False)
     params = {name: shared(value, name) for name, value in model.initial_point().items()}
     loss = lib.graph.replace.graph_replace(
         -model.logp(jacobian=False), {v: params[v.name] for v in model.value_vars}
