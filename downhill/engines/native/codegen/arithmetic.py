@@ -39,15 +39,20 @@ def operate(f: Function, op: str, args: Sequence[Value]) -> Value:
     """An operation whose arguments have the same number of lanes."""
     a, b = args[0], args[-1]
     floating = a.dtype.kind == "f"
+    if op.startswith("less") and a.dtype.kind == "i" and a.is_constant != b.is_constant:
+        # LLVM 14 takes the wrong side of a select on the sign of a value that it knows, such
+        # as `x & 1`. It knows nothing of a frozen value, and freezing takes no instruction.
+        a, b = (x if x.is_constant else f.value(f"freeze {x}", x) for x in (a, b))
     if op in _INSTRUCTIONS:
         instruction = _INSTRUCTIONS[op][{"f": 0, "i": 1}.get(a.dtype.kind, 2)]
         return f.value(f"{instruction} {a}, {b.name}", a, bool if "cmp" in instruction else None)
     if op == "where":
         return f.value(f"select {a}, {args[1]}, {b}", b)
     if op in ("maximum", "minimum"):
-        a, b = (a, b) if a.name.startswith("%") else (b, a)
+        a, b = (b, a) if a.is_constant else (a, b)
         beaten = operate(f, "less", [a, b] if op == "maximum" else [b, a])
-        if floating and (b.name.startswith("%") or "0x7ff8" in b.name):  # a NaN in either wins
+        # A NaN in either wins. A constant one may have either sign.
+        if floating and (not b.is_constant or "0x7ff8" in b.name or "0xfff8" in b.name):
             beaten = operate(f, "bitwise_or", [beaten, operate(f, "not_equal", [b, b])])
         return operate(f, "where", [beaten, b, a])
     if op == "negative":

@@ -31,6 +31,10 @@ class Value(NamedTuple):
     def type(self) -> str:
         return type_of(self.dtype, self.lanes)
 
+    @property
+    def is_constant(self) -> bool:
+        return not self.name.startswith("%")
+
     def __str__(self) -> str:
         return f"{self.type} {self.name}"
 
@@ -191,7 +195,7 @@ class Function:
     def splat(self, x: Value, lanes: int) -> Value:
         if x.lanes == lanes:
             return x
-        if not x.name.startswith("%"):
+        if x.is_constant:
             return Value("<" + ", ".join([str(x)] * lanes) + ">", x.dtype, lanes)
         return self.shuffle(self.from_lanes([x], lanes), [0] * lanes)
 
