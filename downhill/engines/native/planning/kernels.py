@@ -70,7 +70,8 @@ def plan_kernels(schedule: Schedule, storage: Storage, machine: Machine) -> list
                 or s.tensor in kept
                 or read_in.get(s.tensor, set()) - {stage}
             ]
-            kernels.append(_plan_loop(stage, set(needed), row_major, storage, machine))
+            if needed:  # an index into an axis that is only broadcast is never read
+                kernels.append(_plan_loop(stage, set(needed), row_major, storage, machine))
         elif isinstance(stage, Product):
             kernels.append(plan_product(stage, storage, machine))
         else:
