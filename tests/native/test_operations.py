@@ -61,6 +61,71 @@ def test_integers(dtype):
     compare(build, a, b)
 
 
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_choosing_by_a_sign_that_the_compiler_can_foresee(dtype):
+    def build(x, table):
+        small = [T.cast(x > 0, dtype), x & 1]
+        choices = [T.switch(test, 150, y) for y in small for test in (y < 0, y >= 0, y <= -1)]
+        return [*choices, *(table[y] for y in small), *(T.maximum(y, 0) for y in small)]
+
+    compare(build, np.arange(-9, 10, dtype=dtype), np.array([3.0, 5.0, 7.0]))
+
+
+def test_a_constant_nan_of_either_sign_wins():
+    compare(lambda x: [T.maximum(x, np.copysign(np.nan, s)) for s in (1, -1)], np.ones(9))
+
+
+def test_empty_arrays():
+    def build(x, empty, i):
+        picks = [x[i], empty[i], empty[T.arange(i.shape[0]), i], empty.prod(0)]
+        gradients = lib.grad(sum(T.sin(pick).sum() for pick in picks), [x, empty])
+        return [*picks, *gradients, (empty > 0).any(), (empty > 0).all(0)]
+
+    compare(build, np.ones((4, 3)), np.ones((0, 3)), np.zeros(0, "int64"))
+
+
+def test_the_gradient_of_gamma():
+    values = np.r_[np.random.RandomState(0).randn(200) * 8, 1e-9, 1, 2, 1e9]
+    compare(lambda x: [lib.grad(T.gammaln(x).sum(), x)], values, tolerance=1e-12)
+
+
+def test_diagonals_repeats_and_differences():
+    def build(square, cube):
+        v = square[0]
+        parts = [T.diag(square), T.diag(v, -2), T.diagonal(square, 1), square.norm(2, axis=1)]
+        parts += [T.extra_ops.diff(v, 2)]
+        gradient = lib.grad(sum(T.sin(part).sum() for part in parts), square)
+        return [*parts, gradient, T.diagonal(cube, -1, 2, 0), T.repeat(v, [1, 0, 3, 2])]
+
+    rng = np.random.RandomState(0)
+    compare(build, rng.randn(4, 4), rng.randn(3, 2, 5))
+
+
+@pytest.mark.skipif(THEANO, reason="only PyTensor has these")
+def test_an_einsum_of_three_and_a_norm():
+    def build(a, b, c):
+        loss = T.sin(T.einsum("bij,ij,j->b", a, b, c)).sum()
+        return [loss, *lib.grad(loss, [a, b, c]), T.linalg.norm(b, axis=1)]
+
+    rng = np.random.RandomState(0)
+    compare(build, rng.randn(3, 4, 5), rng.randn(4, 5), rng.randn(5))
+
+
+@pytest.mark.skipif(not THEANO, reason="only Theano has these")
+def test_the_fused_operations_of_theano():
+    from theano.tensor.nnet.bn import batch_normalization
+    from theano.tensor.xlogx import xlogx, xlogy0
+
+    def build(x, b, labels):
+        h = batch_normalization(x, b, 2 * b, x.mean(0), x.std(0))
+        results = T.nnet.crossentropy_softmax_argmax_1hot_with_bias(h, b, labels)
+        loss = T.sin(results[0]).sum() + xlogx(abs(b)).sum() + xlogy0(h, abs(x)).sum()
+        return [loss, *results, *lib.grad(loss, [x, b]), xlogx(T.maximum(x, 0))]
+
+    rng = np.random.RandomState(0)
+    compare(build, rng.randn(5, 3), rng.randn(3), np.array([0, 2, 2, 1, 0]))
+
+
 def test_integer_division_by_zero_is_an_error():
     x = T.lvector()
     with pytest.raises(ZeroDivisionError):
@@ -135,6 +200,15 @@ def test_index_forms():
         return [*picks, lib.grad(sum(T.sin(pick).sum() for pick in picks), x)]
 
     compare(build, rng.randn(3, 4, 5), np.array([2, -1, 0, 2]), np.array([1, 1, -3, 0]))
+
+
+@pytest.mark.parametrize("rows", [1, 3])
+def test_a_lookup_among_equal_rows(rows):
+    def build(x, i):
+        return [x[i] * 2, T.alloc(x[0], rows, 4)[i] * x]
+
+    compare(build, np.arange(4.0 * rows).reshape(rows, 4), np.arange(rows))
+    compare(lambda x, i: [x[i] * 2], np.arange(4.0)[None], np.zeros(9, "int64"))
 
 
 @pytest.mark.parametrize("index", [4, -5, 2**31, -(2**62), 2**63 - 1])

@@ -349,6 +349,8 @@ def reduce(op: str, x: Tensor, axes: Iterable[int]) -> Tensor:
     if not axes:
         return x
     if not x.size:
+        if x.dtype == BOOL:
+            return fill(op in ("minimum", "multiply"), BOOL, shape)
         if op not in _IDENTITIES and 0 not in shape:
             raise ValueError(f"an array of shape {x.shape} has no {op}")
         return fill(_IDENTITIES.get(op, 0), x.dtype, shape)

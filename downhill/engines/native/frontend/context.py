@@ -30,7 +30,7 @@ class Context:
         anywhere = t.reshape(t.reduce("maximum", condition, range(condition.ndim)), ())
         if condition.size and condition.value:
             raise error
-        if condition.value is None:
+        if condition.size and condition.value is None:
             self.checks.setdefault(anywhere, error)
 
 

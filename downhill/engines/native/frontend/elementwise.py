@@ -82,6 +82,22 @@ def _log1mexp(x: Tensor) -> Tensor:
     return where(x < -math.log(2), far, apply("log", -apply("expm1", x)))
 
 
+def _digamma(given: Tensor) -> Tensor:
+    """By reflection and ten steps of the recurrence, to where the asymptotic series is exact."""
+    x = t.cast(given, "float64")
+    y, fraction = where(x < 0, 1 - x, x), x - apply("rint", x)
+    series, far = t.fill(0, x.dtype), y + 10
+    for term in (1 / 12, -691 / 32760, 1 / 132, -1 / 240, 1 / 252, -1 / 120, 1 / 12):
+        series = (series + term) / (far * far)
+    result = apply("log", far) - 0.5 / far - series - sum(1 / (y + k) for k in range(10))
+    reflected = result - math.pi / apply("libm", fraction * math.pi, attr="tan")
+    return where(x < 0, where(t.equal(fraction, 0), math.nan, reflected), result)
+
+
+def _x_log_y(x: Tensor, y: Tensor) -> Tensor:
+    return where(t.equal(x, 0), 0, x * apply("log", y))
+
+
 _C_NAMES = {
     **{name: name.lower() for name in ("Sin", "Cos", "Tan", "Sinh", "Cosh", "Erfc")},
     **{f"Arc{name}": f"a{name.lower()}" for name in ("Sin", "Cos", "Tan", "Sinh", "Cosh", "Tanh")},
@@ -93,7 +109,7 @@ ARITHMETIC: dict[str, Callable[..., Tensor]] = {
     **{name: _libm(c_name) for name, c_name in _C_NAMES.items()},
     **{name: _op(name.lower()) for name in ("Exp", "Expm1", "Log", "Log1p", "Tanh", "Erf", "Sqrt")},
     **{name: _rounding(name.lower()) for name in ("Floor", "Ceil", "Trunc")},
-    **dict.fromkeys(["Identity", "Cast"], lambda x: x),
+    **dict.fromkeys(["Identity", "Cast", "Real", "Conj"], lambda x: x),
     **dict.fromkeys(["Sgn", "Sign"], _sign),
     **dict.fromkeys(["Inv", "Reciprocal"], lambda x: 1 / x),
     **dict.fromkeys(["Sigmoid", "ScalarSigmoid"], lambda x: 1 / (1 + apply("exp", -x))),
@@ -123,6 +139,10 @@ ARITHMETIC: dict[str, Callable[..., Tensor]] = {
     "Log2": lambda x: apply("log", x) / math.log(2),
     "Log10": lambda x: apply("log", x) / math.log(10),
     "Log1mexp": _log1mexp,
+    "Psi": _digamma,
+    "XlogX": lambda x: _x_log_y(x, x),
+    "XlogY0": _x_log_y,
+    "BNComposite": lambda x, mean, deviation, gain, bias: (x - mean) / deviation * gain + bias,
     "Deg2Rad": lambda x: x * (math.pi / 180),
     "Rad2Deg": lambda x: x * (180 / math.pi),
     "ScalarSoftsign": lambda x: x / (1 + abs(x)),

@@ -89,7 +89,7 @@ def _in_range(context: Context, index: Any, shape: t.Shape, size: int, axis: int
         if ((index < -size) | (index >= size)).any():
             raise error
         return t.constant(np.where(index < 0, index + size, index))
-    if not size:
+    if index.size and not size:
         raise error
     signed, index = index.dtype.kind == "i", t.cast(index, t.INDEX)
     if signed:

@@ -138,6 +138,53 @@ def _split(context: Context, node: Any, x: Any, *where: Any) -> list[Tensor]:
     return [t.part(as_tensor(x), axis, start, n) for start, n in zip(starts, lengths)]
 
 
+@_translates("Repeat RepeatOp")
+def _repeat(context: Context, node: Any, x: Any, counts: Any) -> Tensor:
+    x, axis = as_tensor(x), node.op.axis
+    x, axis = (t.reshape(x, [x.size]), 0) if axis is None else (x, axis % x.ndim)
+    index = [*[slice(None)] * axis, np.repeat(np.arange(x.shape[axis]), known(counts))]
+    return t.gather(x, *indexing.select(context, x.shape, index))
+
+
+@_translates("DiffOp")
+def _differences(context: Context, node: Any, x: Tensor) -> Tensor:
+    axis = node.op.axis % x.ndim
+    for _ in range(node.op.n):
+        length = max(0, x.shape[axis] - 1)
+        x = t.part(x, axis, 1, length) - t.part(x, axis, 0, length)
+    return x
+
+
+@_translates("ExtractDiag")
+def _diagonal(context: Context, node: Any, x: Tensor) -> Tensor:
+    return t.gather(x, *_along_diagonal(x.shape, node.op.offset, node.op.axis1, node.op.axis2))
+
+
+@_translates("AllocDiag")
+def _diagonal_matrix(context: Context, node: Any, x: Any) -> Tensor:
+    x, offset = as_tensor(x), getattr(node.op, "offset", 0)
+    axes = sorted([getattr(node.op, "axis1", 0), getattr(node.op, "axis2", 1)])
+    shape = list(x.shape[:-1])
+    for axis in axes:
+        shape.insert(axis, x.shape[-1] + abs(offset))
+    walks, _ = _along_diagonal(shape, offset, *axes)
+    return t.scatter("set", t.fill(0, x.dtype, shape), x, walks)
+
+
+def _along_diagonal(
+    shape: Sequence[int], offset: int, rows: int, columns: int
+) -> tuple[list[t.Walk], list[int]]:
+    """The walks to a diagonal, and its shape. It comes after the other axes."""
+    starts = {rows % len(shape): max(0, -offset), columns % len(shape): max(0, offset)}
+    others = [axis for axis in range(len(shape)) if axis not in starts]
+    length = max(0, min(shape[axis] - start for axis, start in starts.items()))
+    walks = [
+        t.Walk(starts.get(axis, 0), 1, others.index(axis) if axis in others else len(others))
+        for axis in range(len(shape))
+    ]
+    return walks, [*(shape[axis] for axis in others), length]
+
+
 # Reductions.
 
 
@@ -217,6 +264,26 @@ def _cross_entropy_gradient(context: Context, node: Any, slope: Any, p: Any, lab
     return t.scatter("add", t.fill(0, p.dtype, p.shape), values, walks, indices)
 
 
+@_translates("CrossentropySoftmaxArgmax1HotWithBias")
+def _softmax_cross_entropy(context: Context, node: Any, x: Any, bias: Any, y: Any) -> list[Tensor]:
+    logits = as_tensor(x, node.outputs[0].dtype) + as_tensor(bias, node.outputs[0].dtype)
+    shifted = logits - t.reduce("maximum", logits, [1])
+    total = t.reduce("add", apply("exp", shifted), [1])
+    losses = t.gather(apply("log", total) - shifted, *_labelled(context, logits, y))
+    best = t.cast(_argmax(context, node, logits), node.outputs[2].dtype)
+    return [losses, apply("exp", shifted) * (1 / total), best]
+
+
+@_translates("CrossentropySoftmax1HotWithBiasDx")
+def _softmax_cross_entropy_gradient(
+    context: Context, node: Any, slope: Any, p: Any, labels: Any
+) -> Tensor:
+    p = as_tensor(p)
+    walks, shape, indices = _labelled(context, p, labels)
+    slope = t.broadcast(as_tensor(slope, p.dtype), shape)
+    return t.scatter("add", p * t.transpose(slope, [0, None]), -slope, walks, indices)
+
+
 def _labelled(context: Context, p: Any, labels: Any) -> indexing.Selection:
     return indexing.select(context, p.shape, [np.arange(p.shape[0]), labels])
 
@@ -240,8 +307,14 @@ def _batched_dot(context: Context, node: Any, *args: Any) -> Tensor:
 
 
 @_translates("Blockwise")
-def _matmul(context: Context, node: Any, *args: Any) -> Tensor:
-    if type(node.op.core_op).__name__ != "Dot":
+def _blockwise(context: Context, node: Any, *args: Any) -> Tensor:
+    name = type(node.op.core_op).__name__
+    if name == "Reshape":  # as in some einsums. All the stack has one shape.
+        x, sizes = args
+        stack = np.broadcast_shapes(x.shape[: sizes.ndim - 1], sizes.shape[:-1])
+        x = t.broadcast(as_tensor(x), stack + x.shape[len(stack) :])
+        return _reshape(context, node, x, stack, np.reshape(known(sizes), (-1, sizes.shape[-1]))[0])
+    if name != "Dot":
         raise Unsupported(str(node.op.core_op))
     a, b = (as_tensor(x, node.outputs[0].dtype) for x in args)
     stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])

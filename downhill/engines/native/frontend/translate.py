@@ -18,7 +18,8 @@ from .draws import Generator, draw
 from .operations import TRANSLATIONS
 
 Values = dict[Variable, Any]
-_NEVER_FOLDED = ("Alloc", "AllocEmpty", "Second", "MakeSlice", "Shape")
+_NEVER_FOLDED = ("AllocEmpty", "MakeSlice", "Shape")
+_FILLS = ("Alloc", "Second")
 _FACTORIZATIONS = ("Eigh", "QR", "QRFull", "SVD", "Cholesky")
 
 
@@ -116,7 +117,9 @@ def _translate(context: Context, node: Any, args: list[Any]) -> list[Any]:
     name = name.rpartition(".")[2] if name.endswith(".CheckParameterValue") else name  # PyMC's
     symbolic = any(isinstance(x, (Tensor, Generator)) for x in args)
     ours = "." not in name and all(hasattr(x.type, "dtype") for x in node.outputs)
-    if not symbolic and ours and name not in _NEVER_FOLDED:
+    # A fill is cheaper than its values, but shapes may be computed from one of integers.
+    lazy = name in _NEVER_FOLDED or (name in _FILLS and "int" not in node.outputs[0].dtype)
+    if not symbolic and ours and not lazy:
         with np.errstate(all="ignore"):
             return library.perform(node, args)
     if name not in TRANSLATIONS:
