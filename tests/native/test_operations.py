@@ -7,6 +7,7 @@ import pytest
 from running import TARGETS, aim_at, assert_same_as_library, in_odd_layout, natively, variable_for
 from support import THEANO, T, lib, log_softmax, sigmoid, softmax, softplus
 
+from downhill import graph
 from downhill.engines import Unsupported
 
 EXTREMES = [0, -0.0, 1, -1, 0.5, 2.5, -3.5, 1e-20, 30, -30, 80, -80, 1e4, -1e4]
@@ -239,6 +240,14 @@ def test_undeclared_broadcasting_is_refused():
     a, b = T.dmatrix(), T.dmatrix()
     with pytest.raises(ValueError, match="don't match"):
         natively([a, b], [a + b], [np.ones((1, 3)), np.ones((2, 3))], [(2, 3)])
+
+
+def test_a_branch_that_fails_for_this_shape_is_left_to_the_library():
+    x = T.dvector()
+    chosen = graph.library_of(x).ifelse(x.shape[0] > 6, x[6], x[0])
+    assert natively([x], [chosen], [np.arange(7.0)], [()]) == [6]
+    with pytest.raises(Unsupported, match="ifelse"):
+        natively([x], [chosen], [np.ones(3)], [()])
 
 
 def test_an_unsupported_operation_is_named():

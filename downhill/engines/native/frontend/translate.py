@@ -94,7 +94,12 @@ def _walk(context: Context, outputs: Sequence[Variable], values: Values) -> list
             if context.checks and not postponed:  # one could fail in the branch that isn't taken
                 raise Unsupported("ifelse together with lookups or checks")
         else:
-            results = _translate(context, node, [value(x) for x in node.inputs])
+            try:
+                results = _translate(context, node, [value(x) for x in node.inputs])
+            except (ArithmeticError, AssertionError, IndexError, ValueError) as error:
+                if any(library.operation(other) == "IfElse" for other in nodes):
+                    raise Unsupported(f"an ifelse with a branch that may fail: {error}") from None
+                raise
         for variable, result in zip(node.outputs, results):
             values.setdefault(variable, result)
     return [value(output) for output in outputs]
