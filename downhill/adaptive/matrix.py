@@ -65,7 +65,7 @@ class Muon(_AdamLike):
         rows, columns = _matrix_shape(param)
         mean = _as_matrix(self._nesterov_mean(param, grad, state, self.beta1), param)
         x = self._orthogonalized(mean, param.dtype, wide=rows <= columns)
-        scale = self._library.constant(sqrt(max(1, columns / rows)), param.dtype)
+        scale = self._library.constant(sqrt(max(1, columns / max(1, rows))), param.dtype)
         state[param] = (self.learning_rate * scale) * _as_param(x, param)
         return state.items()
 

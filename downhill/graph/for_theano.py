@@ -9,12 +9,20 @@ import numpy as np
 import theano
 import theano.tensor as tt
 from theano.gof import FunctionGraph, Query
+from theano.gof.opt import in2out
 from theano.ifelse import ifelse
+from theano.tensor.nnet import bn
 from theano.tensor.shared_randomstreams import RandomStreams
 from theano.tensor.subtensor import get_idx_list
 
 from .library import Draw, Library, Subgraph
 from .walk import Node, Variable, leaves
+
+_SPELL_OUT_BATCH_NORM = in2out(
+    bn.local_abstract_batch_norm_train,
+    bn.local_abstract_batch_norm_train_grad,
+    bn.local_abstract_batch_norm_inference,
+)
 
 
 class Theano(Library):
@@ -57,6 +65,7 @@ class Theano(Library):
         copy = FunctionGraph(inputs, list(outputs), clone=True)
         rewrites = Query(["ShapeOpt", "merge", "canonicalize", "stabilize", "local_log_sum_exp"])
         with theano.change_flags(cxx=""):  # or it compiles C to fold constants
+            _SPELL_OUT_BATCH_NORM.optimize(copy)
             theano.compile.optdb.query(rewrites).optimize(copy)
         return inputs, Subgraph(copy.inputs, copy.outputs)
 

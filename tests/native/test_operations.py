@@ -254,3 +254,22 @@ def test_an_unsupported_operation_is_named():
     x = T.dvector()
     with pytest.raises(Unsupported, match="Sort"):
         natively([x], [T.sort(x)], [np.ones(3)], [(3,)])
+
+
+def test_writes_over_a_join_keep_their_order():
+    def build(a, b):
+        joined = T.concatenate([T.tanh(a), T.exp(b).sum(0)])
+        return [T.set_subtensor(joined[2:7], T.sin(a)), lib.grad((a[1:] * a[:-1] ** 2).sum(), a)]
+
+    rng = np.random.RandomState(0)
+    compare(build, rng.randn(5), rng.randn(3, 4))
+
+
+@pytest.mark.skipif(not THEANO, reason="only Theano has these operations")
+def test_batch_normalization():
+    def build(x, scale, shift):
+        y, mean, _ = T.nnet.bn.batch_normalization_train(x, scale[None, :], shift[None, :])
+        return [mean, *lib.grad(T.sin(y).sum(), [x, scale])]
+
+    rng = np.random.RandomState(0)
+    compare(build, rng.randn(9, 4), rng.randn(4), rng.randn(4))

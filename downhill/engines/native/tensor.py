@@ -279,7 +279,10 @@ def scatter(
     walks: Sequence[Walk | None],
     indices: Sequence[Tensor] = (),
 ) -> Tensor:
-    """`mode` is ``'add'`` or ``'set'``. Elements are taken in row-major order, so the last wins."""
+    """`mode` is ``'add'`` or ``'set'``. Elements are taken in row-major order, so the last wins.
+
+    ``'join'`` sets a piece of an empty array that no other piece meets, so in any order.
+    """
     if not values.size:
         return x
     return Tensor(
@@ -330,7 +333,7 @@ def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
     shape[axis] = sum(x.shape[axis] for x in parts)
     joined, start = empty(shape, parts[0].dtype), 0
     for x in parts:
-        joined = scatter("set", joined, x, _walks_from(x.ndim, axis, start))
+        joined = scatter("join", joined, x, _walks_from(x.ndim, axis, start))
         start += x.shape[axis]
     return joined
 

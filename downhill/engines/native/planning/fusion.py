@@ -19,7 +19,7 @@ _MOST_STATEMENTS = 24
 
 @dataclass(eq=False)
 class Loop:
-    """Statements that run in one loop nest. A scatter has one to itself, run in order."""
+    """Statements that run in one loop nest. One that `scatters` is alone, and in order."""
 
     statements: list[Statement]
     scatters: bool = False
@@ -155,6 +155,9 @@ class _Scheduler:
             return -1
         if x.op == "reshape":
             return self.made_in[x.args[0]]
+        if x.op == "scatter" and x.attr[0] == "join":
+            self.partial.add(x)
+            return max(self.made_in[x.args[0]], self._place(self.formulas.scattering(x, x)))
         if x.op == "scatter":
             return self._append(Loop([self.formulas.scattering(x, x)], scatters=True))
         if x.op == "host":

@@ -57,6 +57,7 @@ def plan_kernels(schedule: Schedule, storage: Storage, machine: Machine) -> list
     for stage in schedule.stages:
         for x in _reads(stage):
             read_in.setdefault(x, set()).add(stage)
+    last_read = {x: stage for stage in schedule.stages for x in _reads(stage)}
     kept = set(schedule.hosts.values())
     row_major = {host for x, host in schedule.hosts.items() if x.op == "reshape"}
 
@@ -71,7 +72,14 @@ def plan_kernels(schedule: Schedule, storage: Storage, machine: Machine) -> list
                 or read_in.get(s.tensor, set()) - {stage}
             ]
             if needed:  # an index into an axis that is only broadcast is never read
-                kernels.append(_plan_loop(stage, set(needed), row_major, storage, machine))
+                spent = [
+                    x
+                    for x in dict.fromkeys(_reads(stage))
+                    if last_read[x] is stage
+                    and x not in kept
+                    and all(s.reads.get(x, True) and s.tensor is not x for s in stage.statements)
+                ]
+                kernels.append(_plan_loop(stage, set(needed), spent, row_major, storage, machine))
         elif isinstance(stage, Product):
             kernels.append(plan_product(stage, storage, machine))
         else:
@@ -88,9 +96,17 @@ def _reads(stage: Stage) -> list[Tensor]:
 
 
 def _plan_loop(
-    loop: Loop, needed: set[Tensor], row_major: set[Tensor], storage: Storage, machine: Machine
+    loop: Loop,
+    needed: set[Tensor],
+    spent: list[Tensor],
+    row_major: set[Tensor],
+    storage: Storage,
+    machine: Machine,
 ) -> LoopKernel:
-    """Try each axis as the one for vectors. New arrays are laid out to suit the best."""
+    """Try each axis as the one for vectors. New arrays are laid out to suit the best.
+
+    They overwrite `spent` ones where they can: those read only in place here, and never again.
+    """
     stores = _forward(loop, needed)
     formulas = t.in_order(x for store in stores for x in (store.target, store.value))
     loads = [x for x in formulas if x.op == "load"]
@@ -133,6 +149,9 @@ def _plan_loop(
         axes if loop.scatters or not orders else min(orders, key=lambda order: attempt(order)[0])
     )
     cycles, levels = attempt(order)
+    for x in (x for x in fresh if x.op != "reduce" and not loop.scatters):
+        taken = next((old for old in spent if storage.overwrite(x, old)), None)
+        spent = [old for old in spent if old is not taken]
 
     vector = levels[-1] if levels else None
     levels.sort(key=lambda level: level.reduced)

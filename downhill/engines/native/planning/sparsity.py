@@ -30,6 +30,8 @@ def exploit_sparsity(
             y = t.reshape(new[x.args[0].args[1]], x.shape)
         elif _is_one_per_row(x):
             y = _one_hot(y)
+        elif x.op == "scatter" and x.attr[0] == "add" and 2 * x.args[1].size > x.size:
+            y = _padded_sum(y)
         new[x] = rows.visit(y)
     return [new[x] for x in outputs], {old: rows.update(old, new[x]) for old, x in updates.items()}
 
@@ -49,6 +51,22 @@ def _one_hot(x: Tensor) -> Tensor:
     values, columns = (t.transpose(arg, [0, None]) for arg in x.args[1:])
     chosen = t.equal(t.positions(x.shape, 1, "int32"), t.cast(columns, "int32"))
     return t.broadcast(t.where(chosen, values, 0), x.shape)
+
+
+def _padded_sum(x: Tensor) -> Tensor:
+    """An increment of most of an array as a sum with zeros around it, which fuses with others."""
+    (base, values, *_), (_, walks) = x.args, x.attr
+    in_step = all(walk and walk[1:] == (1, axis) for axis, walk in enumerate(walks))
+    if not in_step or values.ndim != x.ndim:
+        return x
+    for axis, walk in enumerate(walks):
+        margins = walk.start, x.shape[axis] - values.shape[axis] - walk.start
+        before, after = (
+            [t.fill(0, x.dtype, (*values.shape[:axis], n, *values.shape[axis + 1 :]))] * (n > 0)
+            for n in margins
+        )
+        values = t.concatenate([*before, values, *after], axis)
+    return base + values
 
 
 class _Rows:

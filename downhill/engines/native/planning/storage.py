@@ -44,6 +44,16 @@ class Storage:
         strides = dict(zip(order, t.row_major([x.shape[axis] for axis in order], x.dtype.itemsize)))
         self._memory[x] = Memory(cell, tuple(strides[axis] for axis in range(x.ndim)))
 
+    def overwrite(self, x: Tensor, old: Tensor) -> bool:
+        """Put `x` in the memory of `old`, if their elements would lie in the same places."""
+        alike = x.shape == old.shape and x.dtype.itemsize == old.dtype.itemsize
+        if not (
+            alike and old in self._memory and self._memory[old].strides == self._memory[x].strides
+        ):
+            return False
+        self._memory[x] = self._memory[old]
+        return True
+
     def memory(self, x: Tensor) -> Memory:
         while x.op == "scatter":
             x = self._hosts[x]
