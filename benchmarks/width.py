@@ -24,6 +24,8 @@ from .workloads import WORKLOADS, Workload, make_data
 SMALL = WORKLOADS["small-relu"]
 RULES = ["sgd", "momentum", "nag", "weightdecay"]
 RULES += ["rprop", "adagrad", "rmsprop", "adadelta", "esgd", "adam"]
+RULES += ["adamw", "adamax", "nadam", "radam", "adabelief", "yogi", "lion", "lamb", "lars"]
+RULES += ["adafactor", "muon", "soap", "schedulefree", "prodigy"]
 
 
 def train(work: Workload, library: str, data=None, shuffle=False, progress=False) -> Iterator:

@@ -10,7 +10,8 @@
 ``scatter`` The first argument, with the second added or set where `attr` says, as for gather.
 ``reshape`` The same elements in row-major order.
 ``reduce``  `attr` is an operation and its axes, which stay with size 1.
-``dot``     A stack of matrix products, of shapes (b, m, k) and (b, k, n).
+``dot``     A stack of matrix products, of shapes (b, m, k) and (b, k, n). With an `attr`, one
+            product's partial sums over that many equal parts of k, less any remainder.
 ``host``    What a Python function makes of the other arguments, if the first is true.
 others      Elementwise, with NumPy's names. Arguments broadcast along their axes of size 1.
 ==========  ===============================================================================

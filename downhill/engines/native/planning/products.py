@@ -60,7 +60,7 @@ class ProductKernel:
 def plan_product(product: Product, storage: Storage, machine: Machine) -> ProductKernel:
     result = product.result
     stack, rows, columns = result.shape
-    inner, item = result.args[0].shape[2], result.dtype.itemsize
+    inner, item = result.args[0].shape[2] // (result.attr or 1), result.dtype.itemsize
     lanes = machine.vector_bytes // item
 
     cells: list[Cell] = []
@@ -68,6 +68,9 @@ def plan_product(product: Product, storage: Storage, machine: Machine) -> Produc
     a, b = (storage.steps(load) for load in product.operands)
     left = Operand(addressed[product.operands[0]], a[0], a[1], a[2])
     right = Operand(addressed[product.operands[1]], b[0], b[2], b[1])
+
+    if result.attr:
+        left, right = (x._replace(stack=inner * x.inner) for x in (left, right))
 
     def cycles(rows: int, columns: int, right: Operand) -> float:
         turning = 0 if right.outer == item else 0.5 if right.inner == item else 1.5

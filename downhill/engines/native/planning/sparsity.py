@@ -7,7 +7,6 @@ only write those rows, and a sum whose background is zero need only read them.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from .. import tensor as t
@@ -19,57 +18,9 @@ class _Sparse(NamedTuple):
     lookups: frozenset[Tensor]  # the row numbers where it may differ from its background
 
 
-def exploit_sparsity(
-    outputs: Sequence[Tensor], updates: dict[Tensor, Tensor]
-) -> tuple[list[Tensor], dict[Tensor, Tensor]]:
-    rows = _Rows()
-    new: dict[Tensor, Tensor] = {}
-    for x in t.in_order([*outputs, *updates.values()]):
-        y = x.with_args(new[arg] for arg in x.args) if x.args else x
-        if x.op == "reduce" and x.attr == ("add", (1,)) and _is_one_per_row(x.args[0]):
-            y = t.reshape(new[x.args[0].args[1]], x.shape)
-        elif _is_one_per_row(x):
-            y = _one_hot(y)
-        elif x.op == "scatter" and x.attr[0] == "add" and 2 * x.args[1].size > x.size:
-            y = _padded_sum(y)
-        new[x] = rows.visit(y)
-    return [new[x] for x in outputs], {old: rows.update(old, new[x]) for old, x in updates.items()}
+class Rows:
+    """Is shown each tensor after its arguments, and then each update."""
 
-
-def _is_one_per_row(x: Tensor) -> bool:
-    """Whether `x` is zero but for one value in each row, as the gradient of picking labels is."""
-    return (
-        x.op == "scatter"
-        and x.attr[1] == (Walk(0, 1, 0), None)
-        and x.args[0].value == 0
-        and x.args[1].shape == x.shape[:1]
-        and x.shape[1] < 2**31
-    )
-
-
-def _one_hot(x: Tensor) -> Tensor:
-    values, columns = (t.transpose(arg, [0, None]) for arg in x.args[1:])
-    chosen = t.equal(t.positions(x.shape, 1, "int32"), t.cast(columns, "int32"))
-    return t.broadcast(t.where(chosen, values, 0), x.shape)
-
-
-def _padded_sum(x: Tensor) -> Tensor:
-    """An increment of most of an array as a sum with zeros around it, which fuses with others."""
-    (base, values, *_), (_, walks) = x.args, x.attr
-    in_step = all(walk and walk[1:] == (1, axis) for axis, walk in enumerate(walks))
-    if not in_step or values.ndim != x.ndim:
-        return x
-    for axis, walk in enumerate(walks):
-        margins = walk.start, x.shape[axis] - values.shape[axis] - walk.start
-        before, after = (
-            [t.fill(0, x.dtype, (*values.shape[:axis], n, *values.shape[axis + 1 :]))] * (n > 0)
-            for n in margins
-        )
-        values = t.concatenate([*before, values, *after], axis)
-    return base + values
-
-
-class _Rows:
     def __init__(self) -> None:
         self.sparse: dict[Tensor, _Sparse] = {}
         self._seen: dict[Tensor, int] = {}  # one order for lookups, so that equal work is shared

@@ -18,7 +18,7 @@ from .. import tensor as t
 from ..frontend.context import is_supported
 from ..frontend.draws import Generator
 from ..frontend.translate import Translator
-from ..planning.sparsity import exploit_sparsity
+from ..planning.rewrites import rewrite
 from ..tensor import Cell, Memory, Tensor
 from .compiler import compiler
 from .driver import Control, Driver, driver_for
@@ -191,7 +191,7 @@ class NativeProgram(Program):
         failure = t.fill(0, "int32")
         for number, condition in enumerate(checks, 1):
             failure = t.where(condition, number, failure)
-        (failure, *results), updates = exploit_sparsity([failure, *results], updates)
+        (failure, *results), updates = rewrite([failure, *results], updates)
 
         outputs = {
             per_step(self._log, "float64", len(results), i): t.cast(result, "float64")
