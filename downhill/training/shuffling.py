@@ -6,7 +6,7 @@ same after their rows are dealt anew, at generic values of the parameters. Any d
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -14,7 +14,7 @@ import numpy as np
 
 from .. import graph
 from ..data.arrays import cut, is_memory_mapped
-from ..data.windows import Windows
+from ..data.windows import ONCE, Windows
 from ..engines import Engine, Step, Unsupported
 from ..graph import Library, Variable
 from ..updates.problem import Problem
@@ -59,7 +59,7 @@ def _experiment(problem: Problem, engine: Engine, feed: ArrayFeed) -> bool:
     def measure(chosen: np.ndarray) -> np.ndarray:
         parts = zip(feed.binding.casts, feed.arrays, feed.axes)
         batch = [cast(cut(array, axis, chosen)) for cast, array, axis in parts]
-        return program.run(Windows(batch, None, np.zeros(1, np.int64), size))[0]
+        return program.run(Windows(batch, None, ONCE, size))[0]
 
     def trials() -> Iterator[np.ndarray]:
         """Values by deal, batch and term. Those that aren't finite prove nothing."""
@@ -70,16 +70,17 @@ def _experiment(problem: Problem, engine: Engine, feed: ArrayFeed) -> bool:
                 yield values
 
     sensitive, active = np.zeros((2, len(terms)), bool)
-    with _generic_values(problem.params, near=True):
+    with _generic_values(problem.params) as move:
+        move(True)
         for values in trials():
             margin = _ROUNDINGS * rounding * abs(values).max(axis=(0, 1))
             if (np.ptp(values.sum(axis=1), axis=0) > margin).any():
                 return False
             sensitive |= np.ptp(values, axis=(0, 1)) > 8 * margin
             active |= values.any(axis=(0, 1))
-    # Tiny weights and closed gates hide a dependence that training would bring out. Far from the
-    # initial values a model may be badly conditioned, so only a gross difference counts there.
-    with _generic_values(problem.params, near=False):
+        # Tiny weights and closed gates hide a dependence that training would bring out. Far from
+        # the start a model may be badly conditioned, so only a gross difference counts there.
+        move(False)
         for values in trials():
             margin = np.sqrt(rounding) * abs(values).max(axis=(0, 1))
             if (np.ptp(values.sum(axis=1), axis=0) > margin).any():
@@ -132,18 +133,23 @@ def _without_draw(library: Library, node: Any, quantile: Variable) -> Variable |
 
 
 @contextmanager
-def _generic_values(params: list[Variable], near: bool) -> Iterator[None]:
-    """Set the parameters to random values, `near` their own or else positive and moderate."""
+def _generic_values(params: list[Variable]) -> Iterator[Callable[[bool], None]]:
+    """Gives a function that sets the parameters, for a while, to random values: near their own, or
+    else positive and moderate."""
     noise = np.random.RandomState(0).uniform(0.05, 0.3, 4099)
     originals = {param: param.get_value(borrow=True) for param in params}
-    try:
-        for shift, (param, value) in enumerate(originals.items()):
-            moved = np.resize(np.roll(noise, 97 * shift).astype(value.dtype), value.shape)
+    copies = [np.empty(value.shape, value.dtype) for value in originals.values()]
+
+    def move(near: bool) -> None:
+        for shift, ((param, value), moved) in enumerate(zip(originals.items(), copies)):
+            moved.flat[:] = np.roll(noise, 97 * shift)  # repeated as often as needed
             if near:
                 moved *= max(value.max(initial=0), -value.min(initial=0)) / 4 or 0.25
                 moved += value
             param.set_value(moved, borrow=True)
-        yield
+
+    try:
+        yield move
     finally:
         for param, value in originals.items():
             param.set_value(value, borrow=True)

@@ -124,7 +124,8 @@ class _Scheduler:
             self._place(self.formulas.assignment(target, x))
         self._append(Pause(flag))
         order = [x for x in t.in_order(news) if x in self.stored]
-        self._define([x for x in order if x.op == "dot"])
+        # The last layer's products first, after which its activations are spent.
+        self._define([x for x in t.in_order(reversed(news)) if x.op == "dot"])
         self._define([x for x in order if not x.is_elementwise and x.op != "gather"])
         self.barrier = len(self.stages)
         self._define(sorted(order, key=lambda x: x.size))  # scalars before the loops that use them

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable
+from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -85,9 +87,9 @@ class Executable:
         assert isinstance(pause, Pause)
         if pause.host is None:
             return 0
-        self._view(pause.host)[...] = pause.host.attr(
-            *(self._view(x).copy() for x in pause.host.args[1:])
-        )
+        args = [self._view(x).copy() for x in pause.host.args[1:]]
+        with _blas().limit(limits=1):  # its threads would spin on, and crowd out ours
+            self._view(pause.host)[...] = pause.host.attr(*args)
         return entry + self._entries.strides[0]
 
     def _cells_of(self, pause: Pause) -> list[Cell]:
@@ -99,3 +101,11 @@ class Executable:
         return np.ndarray(
             x.shape, x.dtype, self._arena.array, self._offsets[memory.cell], memory.strides
         )
+
+
+@cache
+def _blas() -> Any:
+    import scipy.linalg  # noqa: F401  (it has a BLAS of its own)
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
