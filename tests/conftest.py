@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 from hypothesis import settings
 from support import ENGINES
@@ -6,6 +8,9 @@ from downhill.engines import Engine
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")
+
+# A shell starts background jobs with Ctrl-C ignored, and some tests send it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_configure(config):
