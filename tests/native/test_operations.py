@@ -273,3 +273,22 @@ def test_batch_normalization():
 
     rng = np.random.RandomState(0)
     compare(build, rng.randn(9, 4), rng.randn(4), rng.randn(4))
+
+
+def test_a_term_with_a_zero_coefficient_is_dropped():
+    x, y = T.dvector(), T.dvector()
+    arrays = [np.ones(2), np.array([np.nan, 1])]
+    assert natively([x, y], [x.sum() + 0 * (y**2).sum()], arrays, [()]) == [2]
+
+
+def test_only_graphs_that_may_need_stabilizing_are_rewritten(monkeypatch):
+    x = T.dmatrix()
+    library, rewritten = graph.library_of(x), []
+    simplify = library.simplify
+    monkeypatch.setattr(type(library), "simplify", lambda _, y: rewritten.append(y) or simplify(y))
+    plain = (T.tanh(x.dot(x.T)) ** 2).mean()
+    assert_same_as_library([x], [plain, lib.grad(plain, x)], [np.arange(6.0).reshape(2, 3) / 9])
+    assert not rewritten
+    for delicate in (T.exp(x), x**0.5, 1 / x, T.switch(x > 0, x, 0)):
+        assert_same_as_library([x], [delicate], [np.ones((2, 3))])
+    assert len(rewritten) == 4

@@ -7,23 +7,26 @@ from typing import Any
 
 import numpy as np
 
-from ....graph import Library
+from ....graph import Library, Variable
 from ...program import Unsupported
 from .. import tensor as t
 from ..tensor import Tensor
 
 #: Takes the context, the library's node and its inputs' values, and returns its outputs' values.
 Translation = Callable[..., Any]
+Values = dict[Variable, Any]
 
 
 class Context:
     """A value is a `Tensor`, or a NumPy array if it is known already, as shapes are.
 
     `checks` maps each condition that must not arise while running to the error that it means.
+    With `plain_only`, an operation that the library might stabilize is unsupported.
     """
 
-    def __init__(self, library: Library) -> None:
+    def __init__(self, library: Library, plain_only: bool = False) -> None:
         self.library = library
+        self.plain_only = plain_only
         self.checks: dict[Tensor, Exception] = {}
 
     def forbid(self, condition: Tensor, error: Exception) -> None:

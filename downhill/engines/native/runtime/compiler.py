@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import threading
 from collections.abc import Sequence
 from functools import cache
 
 import llvmlite.binding as llvm
+from llvmlite.binding import ffi
 
 from ..codegen.assembly import Function
+from .threads import side_by_side, thread_count
+
+_FEATURES = {"generic": "", "avx2": "+avx2,+fma"}
+_KERNELS_PER_THREAD = 2  # at least, or starting the thread's compiler doesn't pay
 
 
 class Compiler:
@@ -18,24 +24,21 @@ class Compiler:
     def __init__(self, cpu: str | None) -> None:
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
-        triple = llvm.get_process_triple()
-        self.is_x86 = triple.startswith("x86_64")
-        features = _FEATURES[cpu] if cpu else llvm.get_host_cpu_features().flatten()
-        wide = "+avx512f" in features
-        self.vector_bytes = 64 if wide else 32 if "+avx2" in features else 16
+        self._triple = llvm.get_process_triple()
+        self._cpu = "generic" if cpu else llvm.get_host_cpu_name()
+        self._features = _FEATURES[cpu] if cpu else llvm.get_host_cpu_features().flatten()
+        self.is_x86 = self._triple.startswith("x86_64")
+        wide = "+avx512f" in self._features
+        self.vector_bytes = 64 if wide else 32 if "+avx2" in self._features else 16
         self.registers = 16 if self.is_x86 and not wide else 32
-        target = llvm.Target.from_triple(triple).create_target_machine(
-            cpu="generic" if cpu else llvm.get_host_cpu_name(), features=features, opt=2, jit=True
-        )
-        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target)
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), self._target())
         self._addresses: dict[str, int] = {}
         self._lock = threading.Lock()
 
-    def module(self, assembly: str, names: Sequence[str]) -> list[int]:
-        """Compile `assembly`, and return the addresses of the named functions."""
-        module = llvm.parse_assembly(assembly)
-        module.verify()
-        self._engine.add_module(module)
+    def load(self, modules: Sequence[str], names: Sequence[str]) -> list[int]:
+        """Compile `modules` side by side, and return the addresses of the named functions."""
+        for code in side_by_side(self._compile, modules):
+            self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
         return [self._engine.get_function_address(name) for name in names]
 
@@ -43,20 +46,43 @@ class Compiler:
         bodies = [function.body() for function in functions]
         with self._lock:
             new = [body for body in dict.fromkeys(bodies) if body not in self._addresses]
+            new.sort(key=lambda body: -body.count("\n"))
             names = [f"downhill_{len(self._addresses) + i}" for i in range(len(new))]
-            texts = [
-                f"define void @{name}(i8*** %cells, i64 %part) nounwind {{\n{body}\n}}"
-                for name, body in zip(names, new)
-            ]
             declarations = set().union(*(function.declarations for function in functions))
+            count = min(thread_count(), -(-len(new) // _KERNELS_PER_THREAD))
+            modules = [list(declarations) for _ in range(count)]
+            for name, body in zip(names, new):
+                head = f"define void @{name}(i8*** %cells, i64 %part) nounwind {{"
+                min(modules, key=len).extend([head, *body.splitlines(), "}"])
             if new:
-                self._addresses.update(
-                    zip(new, self.module("\n".join([*declarations, *texts]), names))
-                )
+                self._addresses.update(zip(new, self.load(list(map("\n".join, modules)), names)))
         return [self._addresses[body] for body in bodies]
 
+    def _target(self) -> llvm.TargetMachine:
+        target = llvm.Target.from_triple(self._triple)
+        return target.create_target_machine(self._cpu, self._features, opt=2, jit=True)
 
-_FEATURES = {"generic": "", "avx2": "+avx2,+fma"}
+    def _compile(self, assembly: str) -> bytes:
+        with llvm.create_context() as context, llvm.parse_assembly(assembly, context) as module:
+            module.verify()
+            with self._target() as target:
+                module.triple, module.data_layout = self._triple, str(target.target_data)
+                return _machine_code(target, module)
+
+
+def _machine_code(target: llvm.TargetMachine, module: llvm.ModuleRef) -> bytes:
+    """``target.emit_object(module)``, without the lock that llvmlite holds around every call.
+
+    LLVM needs none while each thread has a target machine and a context of its own.
+    """
+    with ffi.OutputString() as error:
+        buffer = ffi.lib.LLVMPY_TargetMachineEmitToMemory._cfn(target, module, 1, error)
+        if not buffer:
+            raise RuntimeError(str(error))
+    start, size = ffi.lib.LLVMPY_GetBufferStart(buffer), ffi.lib.LLVMPY_GetBufferSize(buffer)
+    code = ctypes.string_at(start, size)
+    ffi.lib.LLVMPY_DisposeMemoryBuffer(buffer)
+    return code
 
 
 @cache

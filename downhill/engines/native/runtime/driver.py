@@ -128,16 +128,17 @@ start:
 stage:
   %e = phi %entry* [%resume, %start], [%e.next, %next], [%first, %step]
   %stage.fields = load %entry, %entry* %e
+  %cells = extractvalue %entry %stage.fields, 1
   %parts = extractvalue %entry %stage.fields, 2
   switch i64 %parts, label %shared [i64 0, label %check  i64 1, label %alone]
 alone:
-  call void @perform(%entry* %e, i64 0)
+  %kernel = extractvalue %entry %stage.fields, 0
+  call void %kernel(i8*** %cells, i64 0)
   br label %next
 shared:
   call void @share(%entry* %e, i64 %parts, i64* %mail)
   br label %next
 check:
-  %cells = extractvalue %entry %stage.fields, 1
   %cell = load i8**, i8*** %cells
   %address = load i8*, i8** %cell
   %flag = load i8, i8* %address
@@ -203,7 +204,7 @@ class Driver:
         pieces = _X86 if compiler.is_x86 else dict.fromkeys(_X86, "")
         give_way = "call i32 @sched_yield()" if os.name == "posix" else ""
         assembly = _ASSEMBLY.format(words=_WORDS_PER_MAILBOX, give_way=give_way, **pieces)
-        run, work = compiler.module(assembly + _DECLARATIONS, ["downhill_run", "downhill_work"])
+        run, work = compiler.load([assembly + _DECLARATIONS], ["downhill_run", "downhill_work"])
         word = ctypes.c_int64
         self._run = ctypes.CFUNCTYPE(word, word, word)(run)
         self._work = ctypes.CFUNCTYPE(None, word, word, word)(work)

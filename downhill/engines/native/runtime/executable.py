@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import sys
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -88,7 +89,8 @@ class Executable:
         if pause.host is None:
             return 0
         args = [self._view(x).copy() for x in pause.host.args[1:]]
-        with _blas().limit(limits=1):  # its threads would spin on, and crowd out ours
+        # BLAS threads would spin on, and crowd out ours.
+        with _blas("scipy.linalg" in sys.modules).limit(limits=1), np.errstate(all="ignore"):
             self._view(pause.host)[...] = pause.host.attr(*args)
         return entry + self._entries.strides[0]
 
@@ -104,8 +106,8 @@ class Executable:
 
 
 @cache
-def _blas() -> Any:
-    import scipy.linalg  # noqa: F401  (it has a BLAS of its own)
+def _blas(with_scipy: bool) -> Any:
+    """The libraries that are loaded. SciPy brings one of its own."""
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController().select(user_api="blas")

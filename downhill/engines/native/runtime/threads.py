@@ -1,8 +1,11 @@
-"""How many threads to use."""
+"""How many threads to use, and when."""
 
 from __future__ import annotations
 
 import os
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
 
 MOST_THREADS = 16
 _SAMPLE_SECONDS = 0.005
@@ -17,6 +20,28 @@ def thread_count() -> int:
     names = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
     settings = [os.environ.get(name, "").partition(",")[0] for name in names]
     return min(cores or 1, MOST_THREADS, *(int(n) for n in settings if n.isdigit() and int(n)))
+
+
+def side_by_side(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+    """`map`, with a thread for each item. Unlike a pool, it works after the main thread ends."""
+    results: list[Any] = [None] * len(items)
+
+    def work(i: int) -> None:
+        try:
+            results[i] = function(items[i])
+        except Exception as error:
+            results[i] = error
+
+    helpers = [threading.Thread(target=work, args=[i]) for i in range(1, len(items))]
+    for helper in helpers:
+        helper.start()
+    work(0)
+    for helper in helpers:
+        helper.join()
+    for result in results:
+        if isinstance(result, Exception):
+            raise result
+    return results
 
 
 class Staffing:
