@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from math import isfinite, nan
+from math import nan
 from time import perf_counter
 
 import numpy as np
@@ -13,6 +13,7 @@ from .feeds import Feed
 
 BURST_SECONDS = 0.05  # how long Ctrl-C and the time limit may wait
 _LONGEST_BURST = 16384
+_FEW_ROWS = 8  # which Python adds sooner than NumPy
 
 
 class Mean:
@@ -26,15 +27,12 @@ class Mean:
 
     def add(self, rows: np.ndarray, size: int) -> int:
         """Add `rows`, each from a batch of `size`, and return how many of them counted."""
-        if len(rows) == 1:
-            row = rows[0].tolist()
-            if self._skip and not isfinite(row[0]):
-                return 0
-            self.totals = [total + value * size for total, value in zip(self.totals, row)]
+        if self._skip:
+            rows = rows[np.isfinite(rows[:, 0])]
+        if len(rows) <= _FEW_ROWS:
+            for row in rows.tolist():
+                self.totals = [total + value * size for total, value in zip(self.totals, row)]
         else:
-            rows = rows[np.isfinite(rows[:, 0])] if self._skip else rows
-            if not len(rows):
-                return 0
             with np.errstate(all="ignore"):
                 rows = rows * size
                 rows[0] += self.totals

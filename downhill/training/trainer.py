@@ -114,9 +114,12 @@ class Trainer:
         else:
             self.best = Snapshot(variables)
 
-    @contextmanager
-    def averages_in_place(self) -> Iterator[None]:
+    def averages_in_place(self) -> AbstractContextManager:
         """Put the running averages, if there are any, in the parameters for a while."""
+        return self._averages_swapped_in() if self.builder.averages else _NOTHING
+
+    @contextmanager
+    def _averages_swapped_in(self) -> Iterator[None]:
         self._swap_averages()
         try:
             yield

@@ -22,7 +22,7 @@ _WORDS_PER_MAILBOX = 16  # two cache lines, which processors fetch together
 # first mailbox belongs to no worker: it holds the number of threads that are wanted now.
 _ASSEMBLY = """
 %entry = type {{ void (i8***, i64)*, i8***, i64 }}
-%control = type {{ %entry*, %entry*, %entry*, i64, i64 }}
+%control = type {{ %entry*, %entry*, %entry*, i64, i64, i64* }}
 
 define internal void @perform(%entry* %e, i64 %part) {{
   %fields = load %entry, %entry* %e
@@ -115,7 +115,7 @@ done:
   ret void
 }}
 
-define %entry* @downhill_run(%control* %control, i64* %mail) {{
+define %entry* @downhill_run(%control* %control) {{
 start:
   {flush_subnormals}
   %fields = load %control, %control* %control
@@ -123,6 +123,7 @@ start:
   %first = extractvalue %control %fields, 1
   %end = extractvalue %control %fields, 2
   %steps = extractvalue %control %fields, 4
+  %mail = extractvalue %control %fields, 5
   %counter = getelementptr %control, %control* %control, i64 0, i32 3
   br label %stage
 stage:
@@ -190,13 +191,15 @@ _Mail = ctypes.c_int64 * (_WORDS_PER_MAILBOX * MOST_THREADS)
 class Control(ctypes.Structure):
     """Run from the entry `resume`, and go from `end` back to `first` until `step` is `steps`.
 
-    No worker attends to `mail`: it is for running alone.
+    `mail` is the address of the mailboxes. No worker attends to those that it starts with.
     """
 
-    _fields_ = [
-        *((name, ctypes.c_int64) for name in ("resume", "first", "end", "step", "steps")),
-        ("mail", _Mail),
-    ]
+    _fields_ = [(name, ctypes.c_int64) for name in "resume first end step steps mail".split()]
+
+    def __init__(self) -> None:
+        self._boxes = _Mail()
+        self.mail = self.unattended = ctypes.addressof(self._boxes)
+        self.argument = ctypes.c_void_p(ctypes.addressof(self))
 
 
 class Driver:
@@ -206,7 +209,7 @@ class Driver:
         assembly = _ASSEMBLY.format(words=_WORDS_PER_MAILBOX, give_way=give_way, **pieces)
         run, work = compiler.load([assembly + _DECLARATIONS], ["downhill_run", "downhill_work"])
         word = ctypes.c_int64
-        self._run = ctypes.CFUNCTYPE(word, word, word)(run)
+        self._run = ctypes.CFUNCTYPE(word)(run)  # with no argument types to convert to, for speed
         self._work = ctypes.CFUNCTYPE(None, word, word, word)(work)
         self._forget_workers()
         if hasattr(os, "register_at_fork"):
@@ -215,7 +218,7 @@ class Driver:
     def run(self, control: Control, threads: int) -> int:
         """Return the address of the entry that the run paused at, or 0 if it finished."""
         if threads == 1 or not self._in_use.acquire(blocking=False):  # by another Python thread
-            return self._run(ctypes.addressof(control), ctypes.addressof(control.mail))
+            return self._run(control.argument)
         try:
             while len(self._alarms) < threads - 1:
                 self._add_worker()
@@ -223,8 +226,10 @@ class Driver:
             for alarm in self._alarms[: threads - 1]:
                 if alarm.locked():
                     alarm.release()
-            return self._run(ctypes.addressof(control), ctypes.addressof(self._mail))
+            control.mail = ctypes.addressof(self._mail)
+            return self._run(control.argument)
         finally:
+            control.mail = control.unattended
             self._mail[0] = 0
             self._in_use.release()
 

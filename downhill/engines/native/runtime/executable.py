@@ -6,6 +6,7 @@ import ctypes
 import sys
 from collections.abc import Callable
 from functools import cache
+from threading import get_ident
 from typing import Any
 
 import numpy as np
@@ -42,7 +43,7 @@ class Executable:
         self.kernels = kernels = plan_kernels(stages, storage, machine)
         used = [self._cells_of(k) if isinstance(k, Pause) else k.cells for k in kernels]
         self._offsets, self._arena_size = storage.pack(used)
-        self._arena_address = 0
+        self._arena_address = self._thread = 0
 
         self._own = {
             cell: ctypes.c_int64(0 if cell.constant is None else cell.constant.ctypes.data)
@@ -76,11 +77,12 @@ class Executable:
 
     def take_arena(self) -> None:
         """Get ready to run, on this thread."""
-        self._arena = arena = Arena.of_at_least(self._arena_size)
-        if arena.address != self._arena_address:
-            self._arena_address = arena.address
-            for cell, offset in self._offsets.items():
-                self._own[cell].value = arena.address + offset
+        if self._thread == get_ident() and self._arena.address == self._arena_address:
+            return
+        self._arena: Arena = Arena.of_at_least(self._arena_size)
+        for cell, offset in self._offsets.items():
+            self._own[cell].value = self._arena.address + offset
+        self._arena_address, self._thread = self._arena.address, get_ident()
 
     def serve(self, entry: int) -> int:
         """Do what the driver paused for. Return the entry to resume at, or 0 if the step halted."""

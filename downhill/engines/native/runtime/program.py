@@ -26,6 +26,9 @@ from .executable import Executable
 from .shared import SharedArrays, draw_keys
 
 MOST_SHAPES = 32
+# Indexed by an array's id / 8, this reads its first field, which is the address of its data.
+# Asking `array.ctypes` takes as long as a small step.
+_FIRST_FIELDS = ctypes.cast(object.__basicsize__, ctypes.POINTER(ctypes.c_int64))
 
 
 class _Slot(Cell):
@@ -37,8 +40,7 @@ class _Slot(Cell):
 
     def hold(self, array: np.ndarray) -> None:
         self.array = array
-        # An array's first field is its address. Asking `array.ctypes` takes as long as a step.
-        self.address.value = ctypes.c_int64.from_address(id(array) + object.__basicsize__).value
+        self.address.value = _FIRST_FIELDS[id(array) >> 3]
 
 
 class _Variant(NamedTuple):
@@ -69,8 +71,9 @@ class NativeProgram(Program):
 
         self._variants: dict[Any, _Variant] = {}
         self._fallback: Program | None = None
-        #: The arrays last given, and the variants for them by batch size and by whether ordered.
+        #: The arrays last given, and the variants for their like by batch size and by ordering.
         self._arrays: Sequence[Any] | None = None
+        self._likeness: list[Any] = []
         self._recent: dict[tuple[int, bool], _Variant] = {}
         self._bind_shared()  # now, since any copies are best made before a snapshot takes memory
 
@@ -81,10 +84,14 @@ class NativeProgram(Program):
         if arrays is not self._arrays:
             if axes and not all(type(a) is np.ndarray and is_supported(a.dtype) for a in arrays):
                 return self._run_converted(windows)
-            self._arrays, self._recent = arrays, {}
+            self._arrays = arrays
+            likeness: list[Any] = [axes]
             for slot, array in zip(self._input_slots, arrays):
                 if isinstance(array, np.ndarray):
                     slot.hold(array)
+                    likeness += array.shape, array.strides, array.dtype
+            if likeness != self._likeness:
+                self._likeness, self._recent = likeness, {}
         variant = self._recent.get((size, order is None)) or self._variant(windows)
         if variant is None:
             return self._run_on_library(windows)
@@ -98,7 +105,8 @@ class NativeProgram(Program):
                 self._order.hold(order)
         for generator, slot in self._generators.items():
             slot.array[:steps] = draw_keys(generator, steps)
-        return self._log.array[: self._execute(variant, steps)].copy()
+        done = self._execute(variant, steps)
+        return (self._first_row if done == 1 else self._log.array[:done]).copy()
 
     def _execute(self, variant: _Variant, steps: int) -> int:
         """Run the steps, and return how many have outputs."""
@@ -140,6 +148,7 @@ class NativeProgram(Program):
     def _make_room(self, steps: int) -> None:
         self._starts.hold(np.zeros(steps, np.int64))
         self._log.hold(np.zeros((steps, len(self._step.outputs))))
+        self._first_row = self._log.array[:1]
         for slot in self._generators.values():
             slot.hold(np.zeros(steps, np.uint64))
 
