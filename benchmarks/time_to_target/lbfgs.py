@@ -13,9 +13,9 @@ import numpy as np
 from ..harness import call, interpreter, make_parser, names_from, print_table
 
 
-def peak(pt):
-    """A curve fit: a peak on a decaying background, five parameters, 200 points."""
-    t = np.linspace(0, 10, 200)
+def peak(pt, points=200):
+    """A curve fit: a peak on a decaying background, with five parameters."""
+    t = np.linspace(0, 10, points)
 
     def curve(m, p, t):
         return p[0] * m.exp(-p[1] * t) + p[2] * m.exp(-(((t - p[3]) / p[4]) ** 2))
@@ -33,12 +33,43 @@ def logistic(pt):
     """The MAP estimate of a logistic regression on scikit-learn's breast cancer data."""
     from sklearn.datasets import load_breast_cancer
 
-    x, y = load_breast_cancer(return_X_y=True)
+    return _logistic(pt, *load_breast_cancer(return_X_y=True))
+
+
+def _logistic(pt, x, y):
     signed = (x - x.mean(0)) / x.std(0) * (1 - 2 * y[:, None])
     return np.zeros(x.shape[1]), lambda w: pt.softplus(pt.dot(signed, w)).sum() + (w * w).sum() / 20
 
 
-PROBLEMS = {problem.__name__: problem for problem in (peak, rosenbrock, logistic)}
+def long_peak(pt):
+    return peak(pt, 100_000)
+
+
+def wide_logistic(pt):
+    """The same estimate from 20,000 made-up rows of 300 correlated features."""
+    rng = np.random.RandomState(0)
+    x = rng.randn(20_000, 300) + rng.randn(20_000, 1)
+    return _logistic(pt, x, x @ rng.randn(300) + 10 * rng.randn(len(x)) > 0)
+
+
+def smoothing(pt):
+    """Denoising a 200 by 200 image, with a smoothed total variation."""
+    noisy = np.add.outer(*[np.arange(200) > 90] * 2) + 0.3 * np.random.RandomState(0).randn(
+        200, 200
+    )
+
+    def loss(flat):
+        x = flat.reshape(noisy.shape)
+        steps = x[1:] - x[:-1], x[:, 1:] - x[:, :-1]
+        return ((x - noisy) ** 2).sum() + sum(pt.sqrt(d * d + 0.01).sum() for d in steps) / 2
+
+    return noisy.ravel(), loss
+
+
+PROBLEMS = {
+    problem.__name__: problem
+    for problem in (peak, rosenbrock, logistic, long_peak, wide_logistic, smoothing)
+}
 
 
 def measure(name: str, solver: str) -> dict:

@@ -10,6 +10,7 @@ import numpy as np
 
 _DECREASE, _CURVATURE = 1e-4, 0.9  # the constants of Wolfe's conditions
 _MOST_TRIALS = 30
+_LENIENCE = 8  # a long sum is noisier than one rounding
 
 
 class Point(NamedTuple):
@@ -42,8 +43,8 @@ def line_search(
 ) -> tuple[float, Point] | None:
     """A step length and its point, on the line or on its projection into `box`; or None.
 
-    The point meets Wolfe's conditions if any trial does. Where the loss changes by less than
-    `noise`, the slope decides alone (Hager and Zhang, 2005).
+    The point meets Wolfe's conditions if any trial does. Where the loss changes by little more
+    than `noise`, the slope decides alone (Hager and Zhang, 2005).
     """
     first_slope = float(start.gradient.dot(direction))
     if not -inf < first_slope < 0:
@@ -62,7 +63,9 @@ def line_search(
         rise = point.loss - start.loss
         if not (isfinite(rise) and isfinite(slope)):
             long = (length, inf, inf)
-        elif rise < _DECREASE * promised or (rise <= noise and slope <= -0.8 * first_slope):
+        elif rise < _DECREASE * promised or (
+            rise <= _LENIENCE * noise and slope <= -0.8 * first_slope
+        ):
             if slope >= _CURVATURE * first_slope:
                 return length, point
             if rise < 0:
@@ -83,6 +86,8 @@ def _next_length(short: tuple, long: tuple, trial: int) -> float:
     (a, loss_a, slope_a), (b, loss_b, slope_b) = short, long
     if b == inf:
         return a * 4 * 2**trial
+    if not a and abs(b * (slope_a + slope_b) / 2 - (loss_b - loss_a)) < 0.1 * (loss_b - loss_a):
+        return b * slope_a / (slope_a - slope_b)  # a parabola fits, so it is trusted however far
     if a and b > 20 * a:
         return sqrt(a) * sqrt(b)
     # Bad scaling can make the first trial too long by many powers of ten, so retreat ever faster.

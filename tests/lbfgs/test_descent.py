@@ -123,3 +123,17 @@ def test_is_as_good_as_scipy_when_a_bound_cuts_off_the_minimum(name):
     box[int(best[0] > start[0])][0] = (best[0] + start[0]) / 2
     theirs = scipy_loss(function, start, list(zip(*box)))
     assert descend(function, start, box).loss <= theirs * (1 + 1e-9)
+
+
+def test_few_evaluations_are_spent_at_the_minimum():
+    rng = np.random.RandomState(0)
+    a, b, losses = rng.randn(3000, 20), rng.randn(3000), []
+
+    def function(x):
+        residuals = a @ x - b
+        losses.append(np.cumsum(residuals**2)[-1])  # a plain sum, with its rounding noise
+        return losses[-1], 2 * residuals @ a
+
+    descend(function, np.ones(20))
+    arrival = np.argmax(np.array(losses) < min(losses) * (1 + 1e-13))
+    assert len(losses) - arrival <= 50

@@ -292,3 +292,14 @@ def test_only_graphs_that_may_need_stabilizing_are_rewritten(monkeypatch):
     for delicate in (T.exp(x), x**0.5, 1 / x, T.switch(x > 0, x, 0)):
         assert_same_as_library([x], [delicate], [np.ones((2, 3))])
     assert len(rewritten) == 4
+
+
+@pytest.mark.parametrize("shape", [(1003, 77), (9, 5001), (3, 301, 130)])
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_reductions_down_the_columns_of_a_large_array(shape, dtype):
+    def build(x, r):
+        y = T.tanh(x)
+        return [T.dot(r, x), y, y.sum(-2), y.max(-2), x.argmax(-2), (x > 3).any(-2)]
+
+    rng = np.random.RandomState(0)
+    compare(build, rng.randn(*shape).astype(dtype), rng.randn(shape[-2]).astype(dtype))

@@ -343,10 +343,11 @@ def _walks_from(ndim: int, axis: int, start: int) -> list[Walk]:
     return [Walk(start * (i == axis), 1, i) for i in range(ndim)]
 
 
-_LONGEST_FLOAT32_SUM = 512
+# Longer ones are taken in float64. The libraries do that for sums, but leave products to BLAS.
+_LONGEST_FLOAT32_SUM, _LONGEST_FLOAT32_DOT = 512, 32768
 
 
-def reduce(op: str, x: Tensor, axes: Iterable[int]) -> Tensor:
+def reduce(op: str, x: Tensor, axes: Iterable[int], longest: int = _LONGEST_FLOAT32_SUM) -> Tensor:
     """Combine along `axes` by ``add``, ``multiply``, ``maximum`` or ``minimum``, keeping them."""
     axes = tuple(sorted({axis % x.ndim for axis in axes if x.shape[axis] != 1}))
     shape = [1 if axis in axes else n for axis, n in enumerate(x.shape)]
@@ -359,7 +360,7 @@ def reduce(op: str, x: Tensor, axes: Iterable[int]) -> Tensor:
             raise ValueError(f"an array of shape {x.shape} has no {op}")
         return fill(_IDENTITIES.get(op, 0), x.dtype, shape)
     wide = x.dtype
-    long = x.size // prod(shape) > _LONGEST_FLOAT32_SUM
+    long = x.size // prod(shape) > longest
     if x.dtype == BOOL:
         wide = np.dtype("int32")
     elif x.dtype == "float32" and (op == "multiply" or (op == "add" and long)):
@@ -375,6 +376,6 @@ def dot(a: Tensor, b: Tensor) -> Tensor:
     (count,) = np.broadcast_shapes(a.shape[:1], b.shape[:1])
     if a.dtype.kind != "f" or min(count + 1, rows, inner, columns) <= 1:
         products = transpose(a, [0, 1, 2, None]) * transpose(b, [0, None, 1, 2])
-        return transpose(reduce("add", products, [2]), [0, 1, 3])
+        return transpose(reduce("add", products, [2], _LONGEST_FLOAT32_DOT), [0, 1, 3])
     stacks = broadcast(a, (count, rows, inner)), broadcast(b, (count, inner, columns))
     return Tensor("dot", stacks, (count, rows, columns), a.dtype)

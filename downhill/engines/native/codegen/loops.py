@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from .. import tensor as t
 from ..planning.kernels import Level, LoopKernel
 from ..tensor import BOOL, Tensor
@@ -31,7 +33,13 @@ class _Nest:
             steps = x.attr.steps if x.op == "load" else x.attr[1] if x.op == "iota" else ()
             own = {axis for axis, _ in steps if axis in looped}
             self.axes[x] = own.union(*(self.axes[arg] for arg in x.args))
-        self._enter(0, [Point(self.f, kernel.vector, kernel.lanes)], [])
+        self.f.loop(
+            0, kernel.levels[-1].size if kernel.band else 1, self._run, step=kernel.band or 1
+        )
+
+    def _run(self, band_start: Integer, _: list[Value]) -> None:
+        self.band_start = band_start
+        self._enter(0, [Point(self.f, self.kernel.vector, self.kernel.lanes)], [])
 
     def _enter(self, depth: int, points: list[Point], totals: list[Value]) -> list[Value]:
         # Each value is computed as far out as its counters allow.
@@ -56,6 +64,9 @@ class _Nest:
             def body(i: Integer, totals: list[Value]) -> list[Value]:
                 return self._enter(depth + 1, [p.inside(level.axis, i) for p in points], totals)
 
+            if kernel.band and level.reduced:
+                stop = f.smaller(f.linear(kernel.band, (self.band_start, 1)), level.size)
+                return f.loop(self.band_start, stop, body, totals)
             return f.loop(*f.share(level.size, parts), body, totals)
 
         def group(
@@ -117,5 +128,14 @@ class _Nest:
                         f, op, [f.shuffle(total, range(i, i + half)) for i in (0, half)]
                     )
                 own = [total]
-            for point, total in zip(points, own):
-                point.store(store.target, total)
+            f.if_less(
+                self.band_start,
+                1,
+                partial(_store, points, store.target, own, None),
+                partial(_store, points, store.target, own, op),
+            )
+
+
+def _store(points: list[Point], target: Tensor, values: list[Value], combine: str | None) -> None:
+    for point, value in zip(points, values):
+        point.store(target, value, combine)

@@ -19,6 +19,7 @@ from .statements import is_aligned
 from .storage import Storage
 
 _CYCLES = {"divide": 4, "sqrt": 5, "libm": 160, "quotient": 80, "fill": 0}
+_BAND_ROWS, _BAND_ELEMENTS, _CACHED_ELEMENTS = 8, 2048, 32768
 
 
 class Level(NamedTuple):
@@ -38,7 +39,10 @@ class Store(NamedTuple):
 
 @dataclass(eq=False)
 class LoopKernel:
-    """`levels` go from the outermost inwards. The vectors run along the axis `vector`."""
+    """`levels` go from the outermost inwards. The vectors run along the axis `vector`.
+
+    With a `band`, the whole nest runs once for each that many steps of the innermost level.
+    """
 
     cells: list[Cell]
     stores: list[Store]
@@ -47,6 +51,7 @@ class LoopKernel:
     lanes: int
     unroll: int
     parts: int
+    band: int | None
 
 
 Kernel = Union[LoopKernel, ProductKernel]
@@ -166,9 +171,17 @@ def _plan_loop(
         [x for store in stores for x in (store.target, store.value)], cells
     )
     stores = [s._replace(target=addressed[s.target], value=addressed[s.value]) for s in stores]
-    return LoopKernel(
-        cells, stores, levels, vector and vector.axis, lanes, unroll, machine.parts(cycles, units)
-    )
+    parts, band = machine.parts(cycles, units), _band(levels, vector, lanes * unroll)
+    return LoopKernel(cells, stores, levels, vector and vector.axis, lanes, unroll, parts, band)
+
+
+def _band(levels: list[Level], vector: Level | None, width: int) -> int | None:
+    """Sums down the columns of a large matrix take a few rows at a time, to read memory in runs."""
+    if not vector or vector.size <= width or [x for x in levels if x.reduced] != levels[-1:]:
+        return None
+    down, band = levels[-1], max(_BAND_ROWS, _BAND_ELEMENTS // vector.size)
+    large = down is not vector and down.size > band and down.size * vector.size > _CACHED_ELEMENTS
+    return band if large else None
 
 
 def _forward(loop: Loop, needed: set[Tensor]) -> list[Store]:

@@ -194,7 +194,7 @@ class Control(ctypes.Structure):
     `mail` is the address of the mailboxes. No worker attends to those that it starts with.
     """
 
-    _fields_ = [(name, ctypes.c_int64) for name in "resume first end step steps mail".split()]
+    _fields_ = [(n, ctypes.c_int64) for n in ("resume", "first", "end", "step", "steps", "mail")]
 
     def __init__(self) -> None:
         self._boxes = _Mail()
