@@ -8,13 +8,14 @@ from __future__ import annotations
 import argparse
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from itertools import islice
 
-from .harness import call, measure, names_from, print_table
+from .harness import call, names_from, print_table
 from .workloads import WORKLOADS, Workload, epoch_loss, initial_params, make_batches
 
 DEFAULT = "softmax,small-relu,medium-adam,large,factor,rosenbrock,dropout"
-_SECONDS = 1.0  # that a timed call of minimize should take
+_SECONDS = 1.0  # that a timed stretch should take
 
 
 def _optimizer(work: Workload):
@@ -29,25 +30,35 @@ def _optimizer(work: Workload):
     return optimizer, interface.dataset(work) if work.batch else None
 
 
+def _timed(train: Callable[[int], float], steps: int) -> dict:
+    """The best of several long stretches. `train` runs some epochs and gives the last loss."""
+
+    def seconds_each(epochs: int) -> float:
+        start = time.perf_counter()
+        train(epochs)
+        return (time.perf_counter() - start) / epochs
+
+    losses = [train(1) for _ in range(2)]
+    epochs = max(20, int(_SECONDS / seconds_each(4)))
+    return {"us": 1e6 * min(seconds_each(epochs) for _ in range(4)) / steps, "losses": losses}
+
+
+def _timed_epochs(losses: Iterator[float], steps: int) -> dict:
+    return _timed(lambda epochs: list(islice(losses, epochs))[-1], steps)
+
+
 def _minimize(work: Workload) -> dict:
     """Whole calls, so the transfers and the validations at both ends are counted."""
     optimizer, data = _optimizer(work)
-
-    def run(epochs: int) -> tuple[float, float]:
-        start = time.perf_counter()
-        result = optimizer.minimize(data, max_updates=epochs * (1 if work.batch else work.steps))
-        return (time.perf_counter() - start) / epochs, result[0]["loss"]
-
-    losses = [run(1)[1] for _ in range(2)]
-    epochs = max(20, int(_SECONDS / run(4)[0]))
-    return {"us": 1e6 * min(run(epochs)[0] for _ in range(2)) / work.steps, "losses": losses}
+    each = 1 if work.batch else work.steps
+    return _timed(lambda n: optimizer.minimize(data, max_updates=n * each)[0]["loss"], work.steps)
 
 
 def _iterate(work: Workload) -> dict | None:
     if not work.batch:
         return None
     optimizer, data = _optimizer(work)
-    return measure((monitors["loss"] for monitors, _ in optimizer.iterate(data)), work.steps)
+    return _timed_epochs((monitors["loss"] for monitors, _ in optimizer.iterate(data)), work.steps)
 
 
 def _optax(work: Workload) -> dict:
@@ -56,11 +67,11 @@ def _optax(work: Workload) -> dict:
     from .runners.with_optax import scanned
 
     with jax.default_matmul_precision("highest"):
-        return measure(scanned(work), work.steps)
+        return _timed_epochs(scanned(work), work.steps)
 
 
 def _torch(work: Workload) -> dict:
-    return measure(_torch_on_gpu(work), work.steps)
+    return _timed_epochs(_torch_on_gpu(work), work.steps)
 
 
 def _torch_on_gpu(work: Workload) -> Iterator[float]:
@@ -106,7 +117,7 @@ def main() -> None:
     columns = [call(sys.executable, run, runner, names) for runner in runners]
     rows = [[f"µs a step on {kind}", *runners, "losses after two epochs"]]
     for name, *results in zip(names, *columns):
-        times = [f"{result['us']:.1f}" if result else "" for result in results]
+        times = [f"{result['us']:.4g}" if result else "" for result in results]
         losses = " ".join(f"{result['losses'][-1]:.4g}" for result in results if result)
         rows.append([name, *times, losses])
     print_table(rows)

@@ -23,7 +23,8 @@ import jax.numpy as jnp  # noqa: E402
 from jax import lax  # noqa: E402
 from jax.experimental import checkify  # noqa: E402
 
-_MOST_STEPS = 1024  # in one call. Buffers always have this length, so it is compiled once.
+# Steps in one call, with data and without. Buffers have this length, so it is compiled once.
+_MOST_STEPS, _MOST_BARE_STEPS = 1024, 8192
 _PIECE_BYTES = 1 << 24  # of data sent at a time, when it isn't all kept on the device
 _HOST_BYTES = 1 << 30  # of data that may be copied, when the device is the host itself
 _BAD_INDEX = -1  # as a fault's code; 0 is none, and assertions count from 1
@@ -52,6 +53,7 @@ class JaxProgram(Program):
                     "use engine='auto'"
                 )
         self._graph = JaxGraph([*self._state, *self._fixed, *self._generators, *step.inputs], roots)
+        self._most_steps = _MOST_STEPS if step.inputs else _MOST_BARE_STEPS
         self._messages: list[str] = []
         self._compiled = jax.jit(self._loop, static_argnums=(0, 1))
 
@@ -81,8 +83,8 @@ class JaxProgram(Program):
             ]
             if order is not None:
                 order = residence.data(order, "order", partial(jax.device_put, order))
-        for i in range(0, len(starts), _MOST_STEPS):
-            yield Windows(arrays, axes, starts[i : i + _MOST_STEPS], size, order)
+        for i in range(0, len(starts), self._most_steps):
+            yield Windows(arrays, axes, starts[i : i + self._most_steps], size, order)
 
     def _gathered(self, windows: Windows, row_bytes: int) -> Iterator[Windows]:
         """Pieces that hold only their own rows, all padded to one length."""
@@ -100,7 +102,7 @@ class JaxProgram(Program):
     def _run_piece(self, piece: Windows, residence: Residence) -> np.ndarray:
         count = len(piece.starts)
         # One row for each step: where its batch starts, and a key for each generator.
-        plan = np.zeros((_MOST_STEPS, 1 + len(self._generators)), np.int64)
+        plan = np.zeros((self._most_steps, 1 + len(self._generators)), np.int64)
         plan[:count, 0] = piece.starts
         for column, variable in enumerate(self._generators, 1):
             plan[:count, column] = self._seeds(variable, count)
@@ -115,7 +117,7 @@ class JaxProgram(Program):
             )
         except NotImplementedError as obstacle:
             raise Unsupported(f"the jax engine can't run {obstacle}; use engine='auto'") from None
-        rows, (done, fault) = jax.device_get(report)
+        rows, (done, fault) = np.asarray(report[0]), report[1].tolist()
         if fault == _BAD_INDEX:
             raise IndexError("in a lookup")
         if fault:
@@ -167,7 +169,7 @@ class JaxProgram(Program):
                 going,
             )
 
-        rows, zero = jnp.zeros((_MOST_STEPS, len(self._step.outputs))), jnp.int32(0)
+        rows, zero = jnp.zeros((self._most_steps, len(self._step.outputs))), jnp.int32(0)
         state, rows, done, fault, _ = lax.while_loop(
             lambda carry: carry[-1], advance, (state, rows, zero, zero, jnp.bool_(True))
         )
