@@ -91,7 +91,8 @@ def time_case(name: str, library: str) -> float:
 
 def time_updates(name: str, library: str) -> list[float]:
     work = WORKLOADS[name]
-    runners = interface.get_updates, symbolic.by_hand
+    by_hand = symbolic.look_ahead_by_hand if work.algo == "nag" else symbolic.by_hand
+    runners = interface.get_updates, by_hand
     return [harness.measure(runner(work, library), work.steps)["us"] for runner in runners]
 
 

@@ -58,7 +58,7 @@ class ReduceOnPlateau:
     def __call__(self, run: Run) -> None:
         if run.epoch == 1:
             self._begin(run)
-        if not run.validated or run.epoch % run.options.validate_every:
+        if not run.validated or run.premature or run.epoch % run.options.validate_every:
             return
         value, plateau = run.valid[self.monitor], self._plateau
         plateau.observe(value if isfinite(value) else inf, self.min_improvement)

@@ -232,3 +232,15 @@ def test_a_dataset_left_in_mid_epoch_still_yields_every_row(engine):
     dataset = Dataset(data, rng=0)
     build(loss, **engine).minimize(dataset, max_steps=2)
     assert sorted(np.concatenate([y for _, y in dataset])) == sorted(data[1])
+
+
+@pytest.mark.parametrize("labels", [[2, 0, 1], [-1, 0, -3], [1]])
+def test_cross_entropy_picks_labels_as_indexing_does(engine, labels):
+    logits, y = np.random.RandomState(0).randn(3, 3), T.lvector()
+    w = shared(logits)
+    optimizer = build(cross_entropy(w, y), learning_rate=1, **engine)
+    (train_monitors, _), *_ = optimizer.iterate([[labels]], max_updates=1, restore_best=False)
+    rows, p = np.arange(len(labels)), np.exp(logits) / np.exp(logits).sum(1, keepdims=True)
+    assert_allclose(train_monitors["loss"], -np.log(p[rows, labels]).mean())
+    logits[rows] -= (p[rows] - np.eye(3)[labels]) / len(labels)
+    assert_allclose(w.get_value(), logits)

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support import PLAIN, T, bowl, build, path, regression, shared, train
 
 import downhill
+from downhill.callbacks import ReduceOnPlateau
 
 
 def walker(engine, target=3.0, **options):
@@ -234,3 +235,10 @@ def test_a_program_that_logs_sees_each_line_once(capsys, caplog):
         downhill.minimize(bowl()[1], max_updates=1, mode=PLAIN)
     assert sum(line.startswith("epoch 1") for line in caplog.messages) == 1
     assert "epoch 1" not in capsys.readouterr().err
+
+
+def test_validations_between_two_updates_use_up_no_patience(engine):
+    w, optimizer = walker(engine, accumulate=100, callbacks=ReduceOnPlateau(patience=4))
+    result = optimizer.minimize(patience=5)
+    assert (w.get_value(), result.stop_reason) == (3, "patience")
+    assert result.history[-1]["step"] == 9  # the best, and then six failures

@@ -232,3 +232,20 @@ def test_validation_goes_through_an_overridden_evaluate():
     result = train(loss, data, algo=Contrary, learning_rate=0.1, max_updates=3, mode=PLAIN)
     assert result[1] == {"extra": 1.0, "loss": pytest.approx(-np.mean(data[1] ** 2))}
     assert not w.get_value().any()
+
+
+def test_an_option_taken_from_the_keywords_is_known(engine, recwarn):
+    class Scaled(downhill.SGD):
+        def _prepare(self, **kwargs):
+            self.gain = kwargs.pop("gain", 1)
+            super()._prepare(**kwargs)
+
+        def _get_updates_for(self, param, grad):
+            yield param, self.gain * self.learning_rate * grad
+
+    w, loss = bowl()
+    optimizer = build(loss, Scaled, learning_rate=0.1, **engine)
+    assert_allclose(path(optimizer, w, gain=2, max_updates=1), [[3]])
+    assert not recwarn.list
+    with pytest.warns(UserWarning, match="gian"):
+        optimizer.minimize(gian=2, max_updates=1)

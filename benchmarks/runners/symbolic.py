@@ -165,5 +165,18 @@ def train_by_hand(graph: Graph) -> Iterator[float]:
     return function_loop(graph, _rule_by_hand(graph, grads), norms)
 
 
+def look_ahead_by_hand(work: Workload, library: str) -> Iterator[float]:
+    """NAG as `get_updates` must give it: the parameters and the loss are not the look-ahead's."""
+    graph = Graph(work, library)
+    rate, mu = graph.constant(work.rate), graph.constant(MOMENTUM)
+    speeds = {p: graph.lib.shared(np.zeros_like(p.get_value())) for p in graph.params}
+    ahead = {p: p + mu * v for p, v in speeds.items()}
+    replace = graph.lib.clone if graph.is_theano else graph.lib.graph.graph_replace
+    grads, updates = graph.lib.grad(graph.loss, graph.params), []
+    for (p, v), g in zip(speeds.items(), replace(grads, ahead)):
+        updates += [(v, mu * v - rate * g), (p, p + (mu * v - rate * g))]
+    return function_loop(graph, updates)
+
+
 def by_hand(work: Workload, library: str) -> Iterator[float]:
     return train_by_hand(Graph(work, library))

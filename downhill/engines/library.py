@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from math import isfinite
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -18,14 +18,8 @@ class LibraryProgram(Program):
     def __init__(self, step: Step, mode: Any = None) -> None:
         self._function = step.library.function(step.inputs, step.outputs, step.updates, mode)
         self._casts = Binding(step.library, step.inputs).casts
-        self._guarded = step.guarded
+        self._step = step
 
     def run(self, windows: Windows) -> np.ndarray:
-        rows = []
-        function, guarded = self._function, self._guarded
-        with np.errstate(all="ignore"):
-            for batch in windows.batches(self._casts):
-                rows.append(list(map(float, function(*batch))))
-                if guarded and not isfinite(rows[-1][0]):
-                    break
-        return np.array(rows)
+        outputs = starmap(self._function, windows.batches(self._casts))
+        return self._step.gather(list(map(float, row)) for row in outputs)

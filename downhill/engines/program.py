@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from math import isfinite
 
 import numpy as np
 
@@ -32,6 +33,16 @@ class Step:
     updates: dict[Variable, Variable] = field(default_factory=dict)
     estimates: Sequence[Variable] = ()
     guarded: bool = False
+
+    def gather(self, rows: Iterable[Sequence[float]]) -> np.ndarray:
+        """Run through `rows`, each the outputs of one batch, for as long as the guard allows."""
+        taken = []
+        with np.errstate(all="ignore"):
+            for row in rows:
+                taken.append(row)
+                if self.guarded and not isfinite(row[0]):
+                    break
+        return np.array(taken)
 
 
 class Program(ABC):

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from math import isfinite
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -38,17 +38,14 @@ class SplitProgram(Program):
         )
         self._model = library.function(step.inputs, crossing, own)
         self._casts = Binding(library, step.inputs).casts
-        self._guarded = step.guarded
+        self._step = step
 
     def run(self, windows: Windows) -> np.ndarray:
-        rows = []
-        with np.errstate(all="ignore"):
-            for batch in windows.batches(self._casts):
-                results = list(map(np.asarray, self._model(*batch)))
-                rows.append(self._rule.run(Windows(results, None, ONCE, 1)))
-                if self._guarded and not isfinite(rows[-1][0, 0]):
-                    break
-        return np.concatenate(rows)
+        return self._step.gather(map(self._run_batch, windows.batches(self._casts)))
+
+    def _run_batch(self, batch: Sequence[Any]) -> list[float]:
+        results = list(map(np.asarray, self._model(*batch)))
+        return self._rule.run(Windows(results, None, ONCE, 1)).tolist()[0]
 
 
 def _model_results(step: Step, roots: list[Variable]) -> list[Variable]:

@@ -11,12 +11,13 @@ import theano.tensor as tt
 from theano.gof import FunctionGraph, Query
 from theano.gof.opt import in2out
 from theano.ifelse import ifelse
+from theano.scan_module.scan_utils import equal_computations
 from theano.tensor.nnet import bn
 from theano.tensor.shared_randomstreams import RandomStreams
 from theano.tensor.subtensor import get_idx_list
 
 from .library import Draw, Library, Subgraph
-from .walk import Node, Variable, leaves
+from .walk import Node, Variable, leaves, rebuild
 
 _SPELL_OUT_BATCH_NORM = in2out(
     bn.local_abstract_batch_norm_train,
@@ -77,6 +78,25 @@ class Theano(Library):
 
     def log_of_softmax(self, node: Node) -> Variable:
         return tt.nnet.logsoftmax(node.inputs[0])
+
+    def stabilize_softmax(self, outputs: Sequence[Variable]) -> list[Variable]:
+        return rebuild(super().stabilize_softmax(outputs), {}, self._as_cross_entropy)
+
+    def _as_cross_entropy(self, node: Node) -> Variable | None:
+        """Each row's log-probability of its label, by the one operation whose gradient is in C."""
+        if self.operation(node) != "AdvancedSubtensor" or len(node.inputs) != 3:
+            return None
+        logarithms, rows, labels = node.inputs
+        if not (logarithms.owner and self.operation(logarithms.owner) == "LogSoftmax"):
+            return None
+        if not self.is_dense(labels) or labels.ndim != 1:
+            return None
+        if not equal_computations([rows], [tt.arange(labels.shape[0])]):
+            return None
+        logits = logarithms.owner.inputs[0][: labels.shape[0]]
+        labels, classes = tt.cast(labels, "int64"), logits.shape[1]
+        labels = tt.switch((labels < 0) & (labels >= -classes), labels + classes, labels)
+        return self.conform(-tt.nnet.crossentropy_softmax_1hot(logits, labels)[0], node.outputs[0])
 
     def draw(self, node: Node) -> Draw | None:
         name = self.operation(node)

@@ -33,6 +33,7 @@ class Standing:
         train: The training monitors of the latest epoch.
         valid: The monitors of the latest validation.
         validated: Whether that validation followed the latest epoch.
+        premature: Whether all batches since the one before are still waiting for their update.
         best_loss: The lowest validation loss.
         best_epoch: The epoch that it followed.
     """
@@ -48,7 +49,8 @@ class Standing:
         self.learning_rate: float | None = None
         self.train: Monitors = OrderedDict()
         self.valid: Monitors = OrderedDict()
-        self.validated = False
+        self.validated = self.premature = False
+        self._judged_at = 0  # batches
         self.best_valid: Monitors = OrderedDict()
         self.best_loss = inf
         self.best_epoch = 0
@@ -109,7 +111,10 @@ class Standing:
             if self.stop_reason != "diverged":
                 self._diverge(None)
             return
-        self.patience.observe(loss if isfinite(loss) else inf, self.options.min_improvement)
+        before, self._judged_at = self._judged_at, self.batches
+        self.premature = self.step * self.trainer.builder.accumulate <= before < self.batches
+        if not self.premature:
+            self.patience.observe(loss if isfinite(loss) else inf, self.options.min_improvement)
         if -inf < loss < self.best_loss:
             with self.trainer.averages_in_place():
                 self.trainer.keep_as_best()

@@ -96,6 +96,14 @@ def keywords(rule: type, *methods: str) -> frozenset[str]:
     )
 
 
+def quoted(rule: type, *methods: str) -> frozenset[str]:
+    """The strings in a user's versions of these methods, as in ``options.pop('decay', 0)``."""
+    own = [c for c in rule.__mro__ if not c.__module__.startswith("downhill.")]
+    hooks = [inspect.unwrap(vars(c)[name]) for c in own for name in methods if name in vars(c)]
+    codes = [hook.__code__ for hook in hooks if inspect.isfunction(hook)]
+    return frozenset(text for code in codes for text in code.co_consts if isinstance(text, str))
+
+
 def warn_of_strays(given: Iterable[str], known: Collection[str], rule: str) -> None:
     for name in given:
         if name in known:

@@ -19,6 +19,7 @@ from .options import (
     called_by_theanets,
     keywords,
     overlaid,
+    quoted,
     warn,
     warn_of_strays,
 )
@@ -54,6 +55,7 @@ class Rule:
         self._loss, self._params, self._inputs = problem.loss, self._builder.params, problem.inputs
         self._library = problem.library
         self._known = keywords(type(self), "_prepare", "get_updates") | RUN_OPTIONS
+        self._quoted = quoted(type(self), "_prepare", "get_updates")
         self._for_theanets = called_by_theanets()
         self._defaults = self._screen(defaults)
         for group in restrictions.options:
@@ -203,7 +205,9 @@ class Rule:
     def _screen(self, options: dict[str, Any]) -> dict[str, Any]:
         if self._for_theanets:
             return {**options, "weight_decay": 0} if "weight_decay" in options else options
-        warn_of_strays(options, self._known, type(self).__name__)
+        warn_of_strays(
+            [name for name in options if name not in self._quoted], self._known, type(self).__name__
+        )
         return options
 
     def _step_updates(self, options: dict[str, Any], old: Any = None, axis: int = 0) -> Updates:

@@ -141,6 +141,7 @@ class Checkpoint:
             "valid_is_best": run.valid is run.best_valid,
             "seconds": run.seconds,
             "patience": {"mark": run.patience.mark, "failures": run.patience.failures},
+            "judged_at": run._judged_at,
             "under_way": mean and {"totals": mean.totals, "rows": mean.weight, "taken": run._taken},
             "unconcluded": run._unrecorded,
             "converged": run.stop_reason == "converged",
@@ -163,6 +164,7 @@ class Checkpoint:
         run.team.set_clock(saved["seconds"])
         run.patience.mark = saved["patience"]["mark"]
         run.patience.failures = saved["patience"]["failures"]
+        run._judged_at = saved.get("judged_at", 0)
         run.history.load_state_dict(saved["history"])
         run._unrecorded = saved["unconcluded"]
         run.stop_reason = "converged" if saved["converged"] else None

@@ -281,7 +281,8 @@ def _softmax_cross_entropy_gradient(
     p = as_tensor(p)
     walks, shape, indices = _labelled(context, p, labels)
     slope = t.broadcast(as_tensor(slope, p.dtype), shape)
-    return t.scatter("add", p * t.transpose(slope, [0, None]), -slope, walks, indices)
+    at_labels = t.scatter("add", t.fill(0, p.dtype, p.shape), slope, walks, indices)
+    return p * t.transpose(slope, [0, None]) - at_labels
 
 
 def _labelled(context: Context, p: Any, labels: Any) -> indexing.Selection:

@@ -129,12 +129,8 @@ class NativeProgram(Program):
 
     def _run_converted(self, windows: Windows) -> np.ndarray:
         """For data that can't be read in place, such as a sparse matrix given to a dense input."""
-        rows = []
-        for batch in windows.batches(self._casts):
-            rows.append(self.run(Windows(list(batch), None, ONCE, windows.size))[0])
-            if self._step.guarded and not np.isfinite(rows[-1][0]):
-                break
-        return np.array(rows)
+        batches = (Windows(b, None, ONCE, windows.size) for b in windows.batches(self._casts))
+        return self._step.gather(self.run(batch)[0] for batch in batches)
 
     def _run_on_library(self, windows: Windows) -> np.ndarray:
         if self._fallback is None:
