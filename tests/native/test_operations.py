@@ -168,6 +168,35 @@ def test_accuracy_of_vector_functions(name, dtype):
     assert (abs(found - exact) / np.spacing(abs(exact).astype(dtype))).max() <= 4 + (name == "erf")
 
 
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("target", ["host", "generic"])
+def test_accuracy_of_sines_softplus_and_powers(dtype, target, monkeypatch):
+    aim_at(monkeypatch, target)
+    rng = np.random.RandomState(0)
+    zeros = np.pi / 2 * np.r_[1:3000, rng.randint(0, 800_000, 20000)]
+    angles = np.r_[3 * rng.randn(9000), zeros, -(10 ** rng.uniform(-30, 30, 999))].astype(dtype)
+    a, b = rng.uniform(-80, 80, (2, len(angles))).astype(dtype)
+    arrays = [angles, a, abs(a), b / 5]
+    x, y, base, exponent = inputs = list(map(variable_for, arrays))
+    outputs = [T.sin(x), T.cos(x), softplus(y), base**exponent]
+    found = natively(inputs, outputs, arrays, [angles.shape] * 4)
+    x, y, base, exponent = (array.astype(float) for array in arrays)
+    for ours, exact in zip(found, [np.sin(x), np.cos(x), np.logaddexp(0, y), base**exponent]):
+        normal = (abs(exact) > 1e-37) & (abs(exact) < 1e38)
+        errors = abs(ours - exact)[normal] / np.spacing(abs(exact[normal]).astype(dtype))
+        assert errors.max() <= 4
+
+
+@pytest.mark.parametrize("shape", [(40000,), (100_003,), (301, 130), (3, 20011)])
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_reductions_of_a_large_array_to_a_scalar(shape, dtype):
+    def build(x):
+        y = T.tanh(x + x[..., :1].sum())
+        return [y, y.sum(), (y * x).max(), x.argmin(), (x > 3).sum(), (x < 9).all()]
+
+    compare(build, np.random.RandomState(0).randn(*shape).astype(dtype))
+
+
 @pytest.mark.parametrize("seed", range(32))
 def test_products_of_any_size_and_layout(seed, monkeypatch):
     aim_at(monkeypatch, TARGETS[seed // 2 % 4])

@@ -12,7 +12,7 @@ from support import PLAIN, THEANO, T, cross_entropy, dropout, lib, regression, s
 import downhill
 from downhill import graph
 from downhill.engines import Step, Unsupported
-from downhill.engines.native.runtime import program
+from downhill.engines.native.runtime import executable, program
 
 
 def step_of(updates, inputs=(), output=None):
@@ -156,6 +156,14 @@ def test_threads_change_no_bit(monkeypatch):
     for thread in threads:
         thread.join()
     np.testing.assert_array_equal(results, [alone, alone])
+
+
+def test_threads_change_no_bit_of_a_long_sum(monkeypatch):
+    x, values, sums = T.dvector(), np.random.RandomState(0).randn(300_007), set()
+    for count in (1, 2, 3, 7):
+        monkeypatch.setattr(executable, "thread_count", lambda count=count: count)
+        sums.add(float(natively([x], [T.exp(x).sum()], [values], [()])[0]))
+    assert list(sums) == [pytest.approx(np.exp(values).sum(), rel=1e-13)]
 
 
 @pytest.fixture

@@ -115,11 +115,11 @@ class Function:
             return min(a, b)
         return self.emit(f"select i1 {self.emit(f'icmp slt i64 {a}, {b}')}, i64 {a}, i64 {b}")
 
-    def share(self, count: int, parts: int) -> tuple[Integer, Integer]:
-        """The range of `count` units that falls to this call's part."""
+    def share(self, count: int, parts: int, part: Integer = "%part") -> tuple[Integer, Integer]:
+        """The range of `count` units that falls to a part, by default this call's."""
         if parts == 1:
             return 0, count
-        start, stop = (self.linear(extra, ("%part", count)) for extra in (0, count))
+        start, stop = (self.linear(extra, (part, count)) for extra in (0, count))
         return self.emit(f"udiv i64 {start}, {parts}"), self.emit(f"udiv i64 {stop}, {parts}")
 
     # Control.
@@ -168,6 +168,19 @@ class Function:
             branch()
             self.lines.append(f"br label %{after}")
         self._enter(after)
+
+    def unless_all(self, holds: Value, value: Value, otherwise: Callable[[], Value]) -> Value:
+        """`value` if every lane `holds`. Only if not is `otherwise` computed."""
+        bits, before, rare, after = f"i{holds.lanes}", self.block, self._name(), self._name()
+        every = self.emit(f"icmp eq {bits} {self.emit(f'bitcast {holds} to {bits}')}, -1")
+        self.lines.append(f"br i1 {every}, label %{after}, label %{rare}")
+        self._enter(rare)
+        other, last = otherwise(), self.block
+        self.lines.append(f"br label %{after}")
+        self._enter(after)
+        return self.value(
+            f"phi {value.type} [{value.name}, %{before}], [{other.name}, %{last}]", value
+        )
 
     # Lanes.
 

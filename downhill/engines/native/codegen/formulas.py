@@ -45,13 +45,18 @@ class Point:
             value = self._count(x)
         elif x.op in ("cast", "bitcast"):
             value = convert(f, x.op, args[0], x.dtype)
+        elif x.op in ("libm", "quotient"):  # no vector form, and a spare lane could trap
+            value = self._lane_by_lane(x, args)
+        elif x.op == "rare_libm":
+            usual, value = f.splat(args[0], args[1].lanes), args[1]
+            value = f.unless_all(
+                f.shuffle(usual, range(min(usual.lanes, self.valid))),
+                value,
+                lambda: operate(f, "where", [usual, args[1], self._lane_by_lane(x, args[2:])]),
+            )
         else:
             lanes = max(arg.lanes for arg in args)
-            if x.op in ("libm", "quotient"):  # no vector form, and a spare lane could trap
-                each = [[f.lane(arg, i) for arg in args] for i in range(min(lanes, self.valid))]
-                value = f.from_lanes([self._scalar(x, scalars) for scalars in each], lanes)
-            else:
-                value = operate(f, x.op, [f.splat(arg, lanes) for arg in args])
+            value = operate(f, x.op, [f.splat(arg, lanes) for arg in args])
         self.values[x] = value
 
     def load(self, x: Tensor) -> Value:
@@ -91,8 +96,13 @@ class Point:
             for i in range(self.valid)
         ]
 
+    def _lane_by_lane(self, x: Tensor, args: list[Value]) -> Value:
+        lanes = max(arg.lanes for arg in args)
+        each = [[self.f.lane(arg, i) for arg in args] for i in range(min(lanes, self.valid))]
+        return self.f.from_lanes([self._scalar(x, scalars) for scalars in each], lanes)
+
     def _scalar(self, x: Tensor, args: list[Value]) -> Value:
-        if x.op == "libm":
+        if x.op != "quotient":
             return self.f.call(x.attr + "f" * (x.dtype == "float32"), args)
         return operate(self.f, x.op, args)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from .. import tensor as t
-from ..planning.kernels import Level, LoopKernel
+from ..planning.kernels import PIECE, Level, LoopKernel
 from ..tensor import BOOL, Tensor
 from .arithmetic import identity, operate
 from .assembly import Function, Integer, Value, literal
@@ -33,13 +33,30 @@ class _Nest:
             steps = x.attr.steps if x.op == "load" else x.attr[1] if x.op == "iota" else ()
             own = {axis for axis, _ in steps if axis in looped}
             self.axes[x] = own.union(*(self.axes[arg] for arg in x.args))
-        self.f.loop(
-            0, kernel.levels[-1].size if kernel.band else 1, self._run, step=kernel.band or 1
-        )
+        self.band_start: Integer = 0
+        self.piece: Integer | None = None
+        if kernel.pieces > 1:
+            self.f.loop(*self.f.share(kernel.pieces, kernel.parts), self._run_piece)
+            if kernel.has_rest:
+                self.f.if_less("%part", 1, partial(self._run_piece, kernel.pieces))
+        else:
+            rows = kernel.levels[-1].size if kernel.band else 1
+            self.f.loop(0, rows, self._run_band, step=kernel.band or 1)
 
-    def _run(self, band_start: Integer, _: list[Value]) -> None:
-        self.band_start = band_start
+    def _run_piece(self, piece: Integer, _: object = None) -> None:
+        self.piece = piece
+        point = Point(self.f, self.kernel.vector, self.kernel.lanes)
+        self._enter(0, [point.inside(PIECE, piece)], [])
+
+    def _run_band(self, start: Integer, _: object) -> None:
+        self.band_start = start
         self._enter(0, [Point(self.f, self.kernel.vector, self.kernel.lanes)], [])
+
+    def _share(self, depth: int, count: int) -> tuple[Integer, Integer]:
+        """The steps of a loop that fall to this piece, or else to this part."""
+        if depth == 0 and self.piece is not None:
+            return self.f.share(count, self.kernel.pieces, self.piece)
+        return self.f.share(count, self.kernel.parts if depth == 0 else 1)
 
     def _enter(self, depth: int, points: list[Point], totals: list[Value]) -> list[Value]:
         # Each value is computed as far out as its counters allow.
@@ -58,7 +75,6 @@ class _Nest:
     def _loop(self, depth: int, points: list[Point], totals: list[Value]) -> list[Value]:
         f, kernel = self.f, self.kernel
         level = kernel.levels[depth]
-        parts = kernel.parts if depth == 0 else 1
         if level.axis != kernel.vector:
 
             def body(i: Integer, totals: list[Value]) -> list[Value]:
@@ -67,7 +83,7 @@ class _Nest:
             if kernel.band and level.reduced:
                 stop = f.smaller(f.linear(kernel.band, (self.band_start, 1)), level.size)
                 return f.loop(self.band_start, stop, body, totals)
-            return f.loop(*f.share(level.size, parts), body, totals)
+            return f.loop(*self._share(depth, level.size), body, totals)
 
         def group(
             index: Integer, totals: list[Value], length: int = kernel.lanes * kernel.unroll
@@ -82,9 +98,13 @@ class _Nest:
             return self._enter(depth + 1, vectors, totals)
 
         whole, rest = divmod(level.size, kernel.lanes * kernel.unroll)
+        if depth == 0 and self.piece is not None:
+            if self.piece == kernel.pieces:
+                return group(whole, totals, rest)
+            return f.loop(*self._share(depth, whole), group, totals)
         if whole:
-            totals = f.loop(*f.share(whole, parts), group, totals)
-        if rest and parts > 1:
+            totals = f.loop(*self._share(depth, whole), group, totals)
+        if rest and depth == 0 and kernel.parts > 1:
             f.if_less("%part", 1, lambda: group(whole, [], rest))
         elif rest:
             totals = group(whole, totals, rest)

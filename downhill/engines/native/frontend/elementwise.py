@@ -47,7 +47,7 @@ def _power(x: Tensor, y: Tensor) -> Tensor:
         return t.broadcast(1 / result if n < 0 else result, shape)
     if not floating:
         raise Unsupported("Pow of integers")
-    return apply("libm", x, y, attr="pow")
+    return apply("power", x, y)
 
 
 def _modulo(x: Tensor, y: Tensor) -> Tensor:
@@ -99,7 +99,7 @@ def _x_log_y(x: Tensor, y: Tensor) -> Tensor:
 
 
 _C_NAMES = {
-    **{name: name.lower() for name in ("Sin", "Cos", "Tan", "Sinh", "Cosh", "Erfc")},
+    **{name: name.lower() for name in ("Tan", "Sinh", "Cosh", "Erfc")},
     **{f"Arc{name}": f"a{name.lower()}" for name in ("Sin", "Cos", "Tan", "Sinh", "Cosh", "Tanh")},
     **{"ArcTan2": "atan2", "Exp2": "exp2", "Gamma": "tgamma", "GammaLn": "lgamma"},
 }
@@ -107,16 +107,14 @@ _C_NAMES = {
 #: These take their arguments in the dtype of their result.
 ARITHMETIC: dict[str, Callable[..., Tensor]] = {
     **{name: _libm(c_name) for name, c_name in _C_NAMES.items()},
+    **{name: _op(name.lower()) for name in ("Sin", "Cos")},
     **{name: _op(name.lower()) for name in ("Exp", "Expm1", "Log", "Log1p", "Tanh", "Erf", "Sqrt")},
     **{name: _rounding(name.lower()) for name in ("Floor", "Ceil", "Trunc")},
     **dict.fromkeys(["Identity", "Cast", "Real", "Conj"], lambda x: x),
     **dict.fromkeys(["Sgn", "Sign"], _sign),
     **dict.fromkeys(["Inv", "Reciprocal"], lambda x: 1 / x),
     **dict.fromkeys(["Sigmoid", "ScalarSigmoid"], lambda x: 1 / (1 + apply("exp", -x))),
-    **dict.fromkeys(
-        ["Softplus", "ScalarSoftplus"],
-        lambda x: apply("maximum", x, 0) + apply("log1p", apply("exp", -abs(x))),
-    ),
+    **dict.fromkeys(["Softplus", "ScalarSoftplus"], _op("softplus")),
     "Add": _variadic("add", "bitwise_or"),
     "Mul": _variadic("multiply", "bitwise_and"),
     "Maximum": _variadic("maximum", "bitwise_or"),

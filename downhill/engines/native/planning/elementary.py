@@ -6,8 +6,8 @@ Each is within 4 units in the last place (`erf`: 5), and treats NaN and infinity
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,8 @@ _LN2 = {
     "float32": (0.693359375, -2.1219444005469057e-4),
     "float64": (0.6931471803691238, 1.9082149292705877e-10),
 }
+# The same for π, in three parts, of which two are short.
+_PI = (3.1415926534682512, 1.21542009963449e-10, 1.6667485837041758e-19)
 
 
 def expand(x: Tensor, args: Sequence[Tensor]) -> Tensor:
@@ -115,6 +117,38 @@ def _log1p(x: Tensor) -> Tensor:
     return _log(rounded) + where(t.is_nan(correction), 0, correction)
 
 
+def _softplus(x: Tensor) -> Tensor:
+    small = _exp(-abs(x))
+    s = small / (small * 0.5 + 1)  # log(1 + small) = 2 atanh(s / 2)
+    odd = range(3, 17 if x.dtype == "float32" else 35, 2)
+    series = _polynomial(s * s, [1 / (k * 2 ** (k - 1)) for k in odd])
+    return apply("maximum", x, 0) + _fma(s * (s * s), series, s)
+
+
+def _or_libm(usual: Tensor, value: Tensor, name: str, *args: Tensor) -> Tensor:
+    """`value` if the arguments are `usual`, and otherwise what C's function makes of them."""
+    return Tensor("rare_libm", (usual, value, *args), (), value.dtype, name)
+
+
+def _sine(name: str, x: Tensor) -> Tensor:
+    """With x = (n + shift) π + r, both ``sin`` and ``cos`` are ± sin r."""
+    shift, wide, large = -0.5 * (name == "cos"), t.cast(x, "float64"), 1.5 * 2.0**52
+    shifted = _fma(wide, 1 / math.pi, -shift) + large
+    for part in _PI:
+        wide = _fma(shifted - large + shift, -part, wide)
+    r, odd = t.cast(wide, x.dtype), range(1, 15 if x.dtype == "float32" else 23, 2)
+    sine = r * _polynomial(r * r, [(-1) ** (k // 2) / math.factorial(k) for k in odd])
+    sign = t.cast(_bits(shifted), _bits(x).dtype) << (8 * x.dtype.itemsize - 1)
+    return _or_libm(abs(x) < 1e6, apply("bitcast", _bits(sine) ^ sign, dtype=x.dtype), name, x)
+
+
+def _power(x: Tensor, y: Tensor) -> Tensor:
+    if x.dtype != "float32":  # it would need a logarithm with more digits than float64 has
+        return apply("libm", x, y, attr="pow")
+    value = t.cast(_exp(t.cast(y, "float64") * _log(t.cast(x, "float64"))), x.dtype)
+    return _or_libm((x > 0) & (x < math.inf) & (abs(y) < math.inf), value, "pow", x, y)
+
+
 @cache
 def _erf_coefficients() -> list[float]:
     """Of the polynomial P with erf(x) = tanh(x P(x²)), fitted where float32 can tell."""
@@ -131,11 +165,15 @@ def _erf(x: Tensor) -> Tensor:
     return _tanh(near * _polynomial(near * near, _erf_coefficients()))
 
 
-_FUNCTIONS = {
+_FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "exp": _exp,
     "expm1": _expm1,
     "tanh": _tanh,
     "log": _log,
     "log1p": _log1p,
+    "softplus": _softplus,
+    "sin": partial(_sine, "sin"),
+    "cos": partial(_sine, "cos"),
+    "power": _power,
     "erf": _erf,
 }

@@ -6,7 +6,7 @@ In a kernel's formulas, a ``load`` has an `Address` as its `attr`.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil, prod
 from typing import NamedTuple, Union
 
@@ -16,10 +16,12 @@ from .fusion import Loop, Pause, Product, Schedule, Stage
 from .machine import Machine
 from .products import ProductKernel, plan_product
 from .statements import is_aligned
-from .storage import Storage
+from .storage import Address, Storage
 
 _CYCLES = {"divide": 4, "sqrt": 5, "libm": 160, "quotient": 80, "fill": 0}
 _BAND_ROWS, _BAND_ELEMENTS, _CACHED_ELEMENTS = 8, 2048, 32768
+_MOST_PIECES = 16
+PIECE = -1  # as an axis
 
 
 class Level(NamedTuple):
@@ -41,7 +43,8 @@ class Store(NamedTuple):
 class LoopKernel:
     """`levels` go from the outermost inwards. The vectors run along the axis `vector`.
 
-    With a `band`, the whole nest runs once for each that many steps of the innermost level.
+    With a `band`, the whole nest runs once for each that many steps of the innermost level. With
+    several `pieces`, the outermost is cut into so many, and each stores its totals along `PIECE`.
     """
 
     cells: list[Cell]
@@ -51,7 +54,14 @@ class LoopKernel:
     lanes: int
     unroll: int
     parts: int
-    band: int | None
+    band: int | None = None
+    pieces: int = 1
+
+    @property
+    def has_rest(self) -> bool:
+        """Whether the outermost level ends with less than a full turn: a piece of its own."""
+        first = self.levels[0]
+        return first.axis == self.vector and first.size % (self.lanes * self.unroll) > 0
 
 
 Kernel = Union[LoopKernel, ProductKernel]
@@ -84,7 +94,7 @@ def plan_kernels(schedule: Schedule, storage: Storage, machine: Machine) -> list
                     and x not in kept
                     and all(s.reads.get(x, True) and s.tensor is not x for s in stage.statements)
                 ]
-                kernels.append(_plan_loop(stage, set(needed), spent, row_major, storage, machine))
+                kernels.extend(_plan_loop(stage, set(needed), spent, row_major, storage, machine))
         elif isinstance(stage, Product):
             kernels.append(plan_product(stage, storage, machine))
         else:
@@ -107,7 +117,7 @@ def _plan_loop(
     row_major: set[Tensor],
     storage: Storage,
     machine: Machine,
-) -> LoopKernel:
+) -> list[LoopKernel]:
     """Try each axis as the one for vectors. New arrays are laid out to suit the best.
 
     They overwrite `spent` ones where they can: those read only in place here, and never again.
@@ -162,7 +172,7 @@ def _plan_loop(
     levels.sort(key=lambda level: level.reduced)
     unroll = 1 if work > 24 or loop.scatters else 4 if loop.reduced and work < 6 else 2
     units = 1
-    if levels and not levels[0].reduced and not loop.scatters:
+    if levels and not loop.scatters:
         units = levels[0].size // (lanes * unroll if levels[0] is vector else 1)
     lanes = min(lanes, 1 << (vector.size - 1).bit_length()) if vector else 1
 
@@ -172,7 +182,33 @@ def _plan_loop(
     )
     stores = [s._replace(target=addressed[s.target], value=addressed[s.value]) for s in stores]
     parts, band = machine.parts(cycles, units), _band(levels, vector, lanes * unroll)
-    return LoopKernel(cells, stores, levels, vector and vector.axis, lanes, unroll, parts, band)
+    kernel = LoopKernel(cells, stores, levels, vector and vector.axis, lanes, unroll, parts, band)
+    if not (levels and levels[0].reduced):
+        return [kernel]
+    # The pieces decide the order of a sum, so their number mustn't depend on the threads.
+    pieces = machine._replace(threads=_MOST_PIECES).parts(cycles, units)
+    pieces = 1 << (pieces.bit_length() - 1)
+    kernel.parts = min(parts, pieces)
+    return [kernel] if pieces == 1 else _in_pieces(kernel, pieces, storage)
+
+
+def _in_pieces(kernel: LoopKernel, pieces: int, storage: Storage) -> list[LoopKernel]:
+    """A loop that reduces to scalars, as pieces for threads to share and a loop that joins them."""
+    cells, stores, joins = list(kernel.cells), [], []
+    count = pieces + kernel.has_rest
+    for store in kernel.stores:
+        if store.reduces:
+            dtype = store.value.dtype
+            address = Address(len(cells), 0, ((PIECE, dtype.itemsize),), ())
+            cells.append(storage.scratch(count * dtype.itemsize))
+            totals = Tensor("load", (), (), dtype, address)
+            joins.append(store._replace(value=totals))
+            store = store._replace(target=totals)
+        stores.append(store)
+    return [
+        replace(kernel, cells=cells, stores=stores, pieces=pieces),
+        LoopKernel(cells, joins, [Level(PIECE, count, True)], None, 1, 1, 1),
+    ]
 
 
 def _band(levels: list[Level], vector: Level | None, width: int) -> int | None:

@@ -18,8 +18,8 @@ def rewrite(
     new: dict[Tensor, Tensor] = {}
     for x in t.in_order([*outputs, *updates.values()]):
         y = x.with_args(new[arg] for arg in x.args) if x.args else x
-        if x.op == "reduce" and x.attr == ("add", (1,)) and _is_one_per_row(x.args[0]):
-            y = t.reshape(new[x.args[0].args[1]], x.shape)
+        if x.op == "reduce" and x.attr == ("add", (1,)) and _is_one_per_row(_terms(x)):
+            y = t.cast(t.reshape(new[_terms(x).args[1]], x.shape), x.dtype)
         elif _is_one_per_row(x):
             y = _one_hot(y)
         elif x.op == "scatter" and x.attr[0] == "add" and 2 * x.args[1].size > x.size:
@@ -28,6 +28,12 @@ def rewrite(
             y = _halved(y)
         new[x] = rows.visit(y)
     return [new[x] for x in outputs], {old: rows.update(old, new[x]) for old, x in updates.items()}
+
+
+def _terms(total: Tensor) -> Tensor:
+    """What a sum adds up, before any widening."""
+    (x,) = total.args
+    return x.args[0] if x.op == "cast" and x.dtype == "float64" else x
 
 
 def _is_one_per_row(x: Tensor) -> bool:
