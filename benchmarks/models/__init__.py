@@ -1,0 +1,1 @@
+"""Kinds of model that the main table lacks."""
