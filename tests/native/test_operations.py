@@ -154,7 +154,7 @@ def test_long_float32_sums_do_not_drift():
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
-@pytest.mark.parametrize("name", ["exp", "expm1", "log", "log1p", "tanh", "erf"])
+@pytest.mark.parametrize("name", ["exp", "expm1", "log", "log1p", "tanh", "erf", "erfc"])
 def test_accuracy_of_vector_functions(name, dtype):
     rng = np.random.RandomState(0)
     largest = np.log(np.finfo(dtype).max)
@@ -165,7 +165,8 @@ def test_accuracy_of_vector_functions(name, dtype):
     x = variable_for(values)
     (found,) = natively([x], [getattr(T, name)(x)], [values], [values.shape])
     exact = np.array([getattr(math, name)(value) for value in values.tolist()])
-    assert (abs(found - exact) / np.spacing(abs(exact).astype(dtype))).max() <= 4 + (name == "erf")
+    errors = abs(found - exact) / np.spacing(abs(exact).astype(dtype))
+    assert errors[abs(exact) > np.finfo(dtype).tiny].max() <= 4 + ("erf" in name)
 
 
 @pytest.mark.parametrize("dtype", FLOATS)

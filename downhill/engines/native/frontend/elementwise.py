@@ -99,7 +99,7 @@ def _x_log_y(x: Tensor, y: Tensor) -> Tensor:
 
 
 _C_NAMES = {
-    **{name: name.lower() for name in ("Tan", "Sinh", "Cosh", "Erfc")},
+    **{name: name.lower() for name in ("Tan", "Sinh", "Cosh")},
     **{f"Arc{name}": f"a{name.lower()}" for name in ("Sin", "Cos", "Tan", "Sinh", "Cosh", "Tanh")},
     **{"ArcTan2": "atan2", "Exp2": "exp2", "Gamma": "tgamma", "GammaLn": "lgamma"},
 }
@@ -107,7 +107,7 @@ _C_NAMES = {
 #: These take their arguments in the dtype of their result.
 ARITHMETIC: dict[str, Callable[..., Tensor]] = {
     **{name: _libm(c_name) for name, c_name in _C_NAMES.items()},
-    **{name: _op(name.lower()) for name in ("Sin", "Cos")},
+    **{name: _op(name.lower()) for name in ("Sin", "Cos", "Erfc")},
     **{name: _op(name.lower()) for name in ("Exp", "Expm1", "Log", "Log1p", "Tanh", "Erf", "Sqrt")},
     **{name: _rounding(name.lower()) for name in ("Floor", "Ceil", "Trunc")},
     **dict.fromkeys(["Identity", "Cast", "Real", "Conj"], lambda x: x),

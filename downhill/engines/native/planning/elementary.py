@@ -1,6 +1,6 @@
 """`exp`, `log` and their relatives as plain arithmetic, which vectorises.
 
-Each is within 4 units in the last place (`erf`: 5), and treats NaN and infinity as C does.
+Each is within 4 units in the last place (`erf` and `erfc`: 5), and treats NaN and infinity as C does.
 """
 
 from __future__ import annotations
@@ -165,6 +165,27 @@ def _erf(x: Tensor) -> Tensor:
     return _tanh(near * _polynomial(near * near, _erf_coefficients()))
 
 
+@cache
+def _erfc_coefficients() -> list[float]:
+    """Of the P with erfc(x) = exp(-x²) P((x - 2) / (x + 2)) / (x + 2), until float32 underflows."""
+    u = np.linspace(-1, 0.7, 400)
+    x = 2 * (1 + u) / (1 - u)
+    exact = np.array([math.erfc(value) for value in x]) * np.exp(x * x) * (x + 2)
+    return np.polynomial.polynomial.polyfit(u, exact, 9, w=1 / exact).tolist()
+
+
+def _erfc(x: Tensor) -> Tensor:
+    """The libraries make this of the 1 + erf in a GELU."""
+    if x.dtype != "float32":
+        return apply("libm", x, attr="erfc")
+    size = apply("minimum", abs(x), 11)
+    square = t.cast(size, "float64") * t.cast(size, "float64")
+    lost = t.cast(t.cast(size * size, "float64") - square, x.dtype)  # which exp would magnify
+    ratio = _polynomial((size - 2) / (size + 2), _erfc_coefficients()) / (size + 2)
+    tail = _exp(-(size * size)) * _fma(ratio, lost, ratio)
+    return where(x < 0, 2 - tail, tail)
+
+
 _FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "exp": _exp,
     "expm1": _expm1,
@@ -176,4 +197,5 @@ _FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "cos": partial(_sine, "cos"),
     "power": _power,
     "erf": _erf,
+    "erfc": _erfc,
 }
