@@ -93,8 +93,9 @@ class Descent:
         counts = self._counts
         counts[0], counts[1] = 0, counts[1] + 1
         self._forget(relative=counts[1] == 1)
-        self.point = self._evaluate(self.point.x)  # in case shared data has changed
-        if abs(self.point.loss - counts[2]) > 2 * self._noise * abs(counts[2]):
+        # Only a change of shared data may raise the mark, or noise could pass for progress forever.
+        loss, self.point = self.point.loss, self._evaluate(self.point.x)
+        if abs(self.point.loss - loss) > 2 * self._noise * abs(loss):
             counts[2] = self.point.loss
 
     def _forget(self, relative: bool) -> None:

@@ -50,7 +50,8 @@ def line_search(
     if not -inf < first_slope < 0:
         return None
     short, long = (0.0, start.loss, first_slope), (inf, inf, inf)  # length, loss, slope
-    length, found = 1.0, None
+    length, found, leap = 1.0, None, None
+    may_leap = True
     for trial in range(_MOST_TRIALS):
         x = start.x + (length * direction if trial else direction)
         if box is None:
@@ -71,14 +72,27 @@ def line_search(
             if rise < 0:
                 found = length, point
             elif long[0] < inf and slope == first_slope and not short[0]:
-                break  # too short to change the parameters
+                if length != leap:
+                    break  # too short to change the parameters
+                # What looked like a parabola may be a wall, so retreat by steps after all.
+                length, may_leap = _next_length(short, long, trial), False
+                continue
             short = (length, point.loss, slope)
         else:
             long = (length, point.loss, slope)
         if short[0] > 0.99 * long[0]:
             break
-        length = _next_length(short, long, trial)
+        if may_leap and not short[0] and _is_parabola(short, long):
+            length = leap = long[0] * first_slope / (first_slope - long[2])
+        else:
+            length = _next_length(short, long, trial)
     return found
+
+
+def _is_parabola(start: tuple, end: tuple) -> bool:
+    """Whether one fits the rise and both slopes. Its minimum is worth a try, however near."""
+    rise = end[1] - start[1]
+    return abs(end[0] * (start[2] + end[2]) / 2 - rise) < 0.1 * rise
 
 
 def _next_length(short: tuple, long: tuple, trial: int) -> float:
@@ -86,8 +100,6 @@ def _next_length(short: tuple, long: tuple, trial: int) -> float:
     (a, loss_a, slope_a), (b, loss_b, slope_b) = short, long
     if b == inf:
         return a * 4 * 2**trial
-    if not a and abs(b * (slope_a + slope_b) / 2 - (loss_b - loss_a)) < 0.1 * (loss_b - loss_a):
-        return b * slope_a / (slope_a - slope_b)  # a parabola fits, so it is trusted however far
     if a and b > 20 * a:
         return sqrt(a) * sqrt(b)
     # Bad scaling can make the first trial too long by many powers of ten, so retreat ever faster.

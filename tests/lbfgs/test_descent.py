@@ -137,3 +137,19 @@ def test_few_evaluations_are_spent_at_the_minimum():
     descend(function, np.ones(20))
     arrival = np.argmax(np.array(losses) < min(losses) * (1 + 1e-13))
     assert len(losses) - arrival <= 50
+
+
+@pytest.mark.parametrize("stiffness", [1e4, 1e18, 1e30])
+def test_a_penalty_wall_just_ahead_is_reached(stiffness):
+    def function(x):
+        beyond = np.maximum(x - 1.01, 0)
+        return ((x - 3) ** 2 + stiffness * beyond**2).sum(), 2 * (x - 3 + stiffness * beyond)
+
+    assert_allclose(descend(function, np.ones(1)).x, (3 + 1.01 * stiffness) / (1 + stiffness))
+
+
+@given(seeds, st.sampled_from(["kowalik_osborne", "biggs", "meyer"]))
+def test_rounding_noise_cannot_keep_a_run_going(seed, name):
+    problem = PROBLEMS[name]
+    start = problem.start * (1 + 1e-13 * np.random.RandomState(seed).randn(len(problem.start)))
+    assert problem.solved(descend(problem.loss_and_gradient, start).loss)

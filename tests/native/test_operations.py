@@ -319,9 +319,11 @@ def test_only_graphs_that_may_need_stabilizing_are_rewritten(monkeypatch):
     plain = (T.tanh(x.dot(x.T)) ** 2).mean()
     assert_same_as_library([x], [plain, lib.grad(plain, x)], [np.arange(6.0).reshape(2, 3) / 9])
     assert not rewritten
-    for delicate in (T.exp(x), x**0.5, 1 / x, T.switch(x > 0, x, 0)):
-        assert_same_as_library([x], [delicate], [np.ones((2, 3))])
-    assert len(rewritten) == 4
+    delicate = [T.exp(x), x**0.5, 1 / x, T.switch(x > 0, x, 0), T.cast(x, "int8") * 9 * x]
+    delicate += [(x.dot(x.T) + 1)[:1], T.zeros_like(x).dot(x.T)]
+    for output in delicate:
+        assert_same_as_library([x], [output], [np.ones((2, 3))])
+    assert len(rewritten) == len(delicate)
 
 
 @pytest.mark.parametrize("shape", [(1003, 77), (9, 5001), (3, 301, 130)])

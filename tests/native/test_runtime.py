@@ -1,11 +1,13 @@
 """State, memory, draws and threads on the native engine."""
 
+import gc
 import logging
 import threading
 
 import numpy as np
 import pytest
 import scipy.stats
+from llvmlite.binding import ffi
 from running import natively, run
 from support import PLAIN, THEANO, T, cross_entropy, dropout, lib, regression, shared, stream
 
@@ -164,6 +166,28 @@ def test_threads_change_no_bit_of_a_long_sum(monkeypatch):
         monkeypatch.setattr(executable, "thread_count", lambda count=count: count)
         sums.add(float(natively([x], [T.exp(x).sum()], [values], [()])[0]))
     assert list(sums) == [pytest.approx(np.exp(values).sum(), rel=1e-13)]
+
+
+def test_ctrl_c_cannot_land_inside_llvm():
+    callers, x = set(), T.dvector()
+    callbacks = lambda: callers.add(threading.current_thread()), lambda: None
+    gc.collect()  # or Numba's garbage might call it
+    ffi.register_lock_callback(*callbacks)
+    try:
+        assert natively([x], [x * 0.31415], [np.ones(1)], [(1,)]) == [0.31415]
+    finally:
+        ffi.unregister_lock_callback(*callbacks)
+    assert callers and threading.main_thread() not in callers
+
+
+def test_it_works_when_no_thread_can_be_started(monkeypatch):
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    x = T.dvector()
+    (total,) = natively([x], [T.tanh(x * 0.27182).sum()], [np.ones(200_000)], [()])
+    assert total == pytest.approx(200_000 * np.tanh(0.27182))
 
 
 @pytest.fixture

@@ -344,7 +344,7 @@ def _walks_from(ndim: int, axis: int, start: int) -> list[Walk]:
 
 
 # Longer ones are taken in float64. The libraries do that for sums, but leave products to BLAS.
-_LONGEST_FLOAT32_SUM, _LONGEST_FLOAT32_DOT = 512, 32768
+_LONGEST_FLOAT32_SUM, _LONGEST_FLOAT32_DOT = 512, 4096
 
 
 def reduce(op: str, x: Tensor, axes: Iterable[int], longest: int = _LONGEST_FLOAT32_SUM) -> Tensor:

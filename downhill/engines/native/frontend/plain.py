@@ -1,7 +1,8 @@
 """Operations that give the libraries' rewrites nothing to stabilize.
 
-Those rewrites take longer than all the rest of translating. They change results by more than
-rounding only around exponentials, logarithms, roots, quotients, switches and factors of zero.
+Those rewrites take longer than all the rest of translating. They matter around exponentials,
+logarithms, roots, quotients, switches, factors of zero, integers that may overflow and parts of
+products. Elsewhere they only reorder the arithmetic, or cancel terms.
 """
 
 from __future__ import annotations
@@ -10,20 +11,39 @@ from typing import Any
 
 import numpy as np
 
+from ....graph import Library, Variable
 from ..tensor import Tensor
 
 _ARITHMETIC = "Add Sub Neg Abs Sgn Sign Sqr Tanh Sin Cos Maximum Minimum Clip Softmax LogSoftmax"
 _TESTS = "LT GT LE GE EQ NEQ AND OR Invert"
-_REDUCTIONS = "Sum Max Min Argmax MaxAndArgmax Any All Dot"
+_REDUCTIONS = "Sum Max Min Argmax MaxAndArgmax Any All"
 _MOVES = "Identity Cast Second Alloc DimShuffle Reshape Join Split Shape Shape_i SpecifyShape"
 _PLAIN = frozenset(f"{_ARITHMETIC} {_TESTS} {_REDUCTIONS} {_MOVES}".split())
 
 
-def is_plain(name: str, args: list[Any]) -> bool:
-    if name not in ("Mul", "TrueDiv", "Pow"):
-        return name in _PLAIN or "Subtensor" in name
+def is_plain(library: Library, node: Any, args: list[Any]) -> bool:
+    name = library.operation(node)
+    if name in ("Add", "Sub", "Neg", "Sqr", "Mul", "Pow") and "int" in node.outputs[0].dtype:
+        return False
+    if "Subtensor" in name:
+        return "Inc" in name or not _comes_from_product(library, node.inputs[0])
+    if name not in ("Mul", "Dot", "TrueDiv", "Pow"):
+        return name in _PLAIN
     values = [x.value if isinstance(x, Tensor) else x for x in args]
     if name == "Pow":
         return values[1] is not None and bool(np.isin(values[1], range(1, 17)).all())
     has_zero = any(value is not None and not np.any(value) for value in values)
-    return not has_zero and (name == "Mul" or values[1] is not None)
+    return not has_zero and (name != "TrueDiv" or values[1] is not None)
+
+
+def _comes_from_product(library: Library, x: Variable) -> bool:
+    """Whether `x` is an elementwise function of a product, of which a part needs only a part."""
+    pending, seen = [x.owner], {None}
+    while pending:
+        if (node := pending.pop()) not in seen:
+            seen.add(node)
+            if library.operation(node) == "Dot":
+                return True
+            if type(node.op).__name__ in ("Elemwise", "DimShuffle"):
+                pending += [parent.owner for parent in node.inputs]
+    return False

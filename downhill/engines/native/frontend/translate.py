@@ -130,7 +130,7 @@ def _translate(context: Context, node: Any, args: list[Any]) -> list[Any]:
     if not symbolic and ours and not lazy:
         with np.errstate(all="ignore"):
             return library.perform(node, args)
-    if name not in TRANSLATIONS or (context.plain_only and not is_plain(name, args)):
+    if name not in TRANSLATIONS or (context.plain_only and not is_plain(library, node, args)):
         raise Unsupported(name)
     for output in node.outputs:
         if hasattr(output.type, "dtype") and not is_supported(output.dtype):

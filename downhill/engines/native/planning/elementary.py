@@ -1,6 +1,7 @@
 """`exp`, `log` and their relatives as plain arithmetic, which vectorises.
 
-Each is within 4 units in the last place (`erf` and `erfc`: 5), and treats NaN and infinity as C does.
+Each is within 4 units in the last place (`erf` and `erfc`: 5), and treats NaN and infinity
+as C does.
 """
 
 from __future__ import annotations

@@ -1,12 +1,16 @@
-"""LLVM, by way of llvmlite. Equal kernels are compiled once in a process."""
+"""LLVM, by way of llvmlite. Equal kernels are compiled once in a process.
+
+llvmlite is only called on threads of our own: Ctrl-C inside it would leave its lock held.
+"""
 
 from __future__ import annotations
 
 import ctypes
+import itertools
 import os
 import threading
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 
 import llvmlite.binding as llvm
 from llvmlite.binding import ffi
@@ -33,11 +37,16 @@ class Compiler:
         self.registers = 16 if self.is_x86 and not wide else 32
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), self._target())
         self._addresses: dict[str, int] = {}
+        self._numbers = itertools.count()
         self._lock = threading.Lock()
 
     def load(self, modules: Sequence[str], names: Sequence[str]) -> list[int]:
         """Compile `modules` side by side, and return the addresses of the named functions."""
-        for code in side_by_side(self._compile, modules):
+        codes = side_by_side(self._compile, modules)
+        return side_by_side(partial(self._link, codes), [names])[0]
+
+    def _link(self, codes: Sequence[bytes], names: Sequence[str]) -> list[int]:
+        for code in codes:
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
         return [self._engine.get_function_address(name) for name in names]
@@ -47,7 +56,7 @@ class Compiler:
         with self._lock:
             new = [body for body in dict.fromkeys(bodies) if body not in self._addresses]
             new.sort(key=lambda body: -body.count("\n"))
-            names = [f"downhill_{len(self._addresses) + i}" for i in range(len(new))]
+            names = [f"downhill_{next(self._numbers)}" for _ in new]
             declarations = set().union(*(function.declarations for function in functions))
             count = min(thread_count(), -(-len(new) // _KERNELS_PER_THREAD))
             modules = [list(declarations) for _ in range(count)]
@@ -89,7 +98,7 @@ def _machine_code(target: llvm.TargetMachine, module: llvm.ModuleRef) -> bytes:
 def _compiler(cpu: str | None) -> Compiler:
     if cpu and cpu not in _FEATURES:
         raise ValueError(f"DOWNHILL_CPU must be {' or '.join(_FEATURES)}, or unset; found {cpu!r}")
-    return Compiler(cpu)
+    return side_by_side(Compiler, [cpu])[0]
 
 
 def compiler() -> Compiler:

@@ -10,6 +10,7 @@ from __future__ import annotations
 import ctypes
 import os
 import threading
+from contextlib import suppress
 from functools import cache
 
 from .compiler import Compiler
@@ -248,7 +249,8 @@ class Driver:
                 address = ctypes.addressof(mail)
                 work(address, address + 8 * _WORDS_PER_MAILBOX * part, part)
 
-        threading.Thread(target=serve, name=f"downhill-{part}", daemon=True).start()
+        with suppress(RuntimeError):  # with no thread to be had, the caller does this part too
+            threading.Thread(target=serve, name=f"downhill-{part}", daemon=True).start()
 
 
 driver_for = cache(Driver)

@@ -23,7 +23,7 @@ def thread_count() -> int:
 
 
 def side_by_side(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
-    """`map`, with a thread for each item. Unlike a pool, it works after the main thread ends."""
+    """`map`, with a new thread for each item. Ctrl-C ends only the wait for them."""
     results: list[Any] = [None] * len(items)
 
     def work(i: int) -> None:
@@ -32,10 +32,14 @@ def side_by_side(function: Callable[[Any], Any], items: Sequence[Any]) -> list[A
         except Exception as error:
             results[i] = error
 
-    helpers = [threading.Thread(target=work, args=[i]) for i in range(1, len(items))]
-    for helper in helpers:
-        helper.start()
-    work(0)
+    helpers = []
+    for i in range(len(items)):
+        helper = threading.Thread(target=work, args=[i], daemon=False)
+        try:
+            helper.start()
+            helpers.append(helper)
+        except RuntimeError:  # at a limit on threads, or in Python 3.12 once the main one has ended
+            work(i)
     for helper in helpers:
         helper.join()
     for result in results:
