@@ -11,9 +11,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from ..harness import call, interpreter, make_parser, names_from
-from .measure import PEER, RATES, measure
+from .measure import PEER, RATES, measure, medians
 from .report import chart, table
 from .tasks import TASKS
+
+ROUNDS = 5  # of new processes, since each compiles only once
 
 
 def main() -> None:
@@ -30,11 +32,15 @@ def main() -> None:
         data = Path(folder, "data")  # loaded once: parsing MNIST takes longer than learning it
         for task, row in results.items():
             data.write_bytes(pickle.dumps(TASKS[task].data()))
-            for rule in dict.fromkeys([PEER, *args.rules]):
-                python = interpreter(args, "optax" if rule == PEER else "pytensor")
-                rate = earlier and earlier[task][rule]["tuned"]["rate"]
-                row[rule] = call(python, measure, task, str(data), rule, rate)
-                print(table({task: row}).splitlines()[-1].strip(), flush=True)
+            rounds: dict = {rule: [] for rule in (PEER, *args.rules)}
+            for _ in range(ROUNDS):  # in turn, so that a slow spell of the machine hits all alike
+                for rule, found in rounds.items():
+                    python = interpreter(args, "optax" if rule == PEER else "pytensor")
+                    known = found[0] if found else earlier and earlier[task][rule]
+                    rate = known and known["tuned"]["rate"]
+                    found.append(call(python, measure, task, str(data), rule, rate))
+            row.update({rule: medians(found) for rule, found in rounds.items()})
+            print(table({task: row}), flush=True)
     if args.out:
         args.out.with_suffix(".json").write_text(json.dumps(results, indent=1) + "\n")
         args.out.with_suffix(".txt").write_text(table(results), encoding="utf-8")

@@ -75,3 +75,10 @@ def measure(task_name: str, data_file: str, rule: str, rate: float | None) -> di
             "reached": sum(map(isfinite, epochs)),
         }
     return {"compile": compiling, "default": found[default], "tuned": found[rate]}
+
+
+def medians(rounds: list) -> dict | float:
+    """Of each figure, over several results of `measure`."""
+    if not isinstance(rounds[0], dict):
+        return median(rounds)
+    return {key: medians([found[key] for found in rounds]) for key in rounds[0]}

@@ -66,8 +66,9 @@ class Function:
                 self.emit(f"load i8*, i8** {self.emit(f'load i8**, i8*** {slot}')}")
             )
 
-    def body(self) -> str:
-        return "\n".join([*self.lines, "ret void"])
+    def definition(self, name: str) -> list[str]:
+        head = f"define void @{name}(i8*** %cells, i64 %part) nounwind {{"
+        return [head, *self.lines, "ret void", "}"]
 
     def emit(self, instruction: str) -> str:
         name = "%" + self._name()

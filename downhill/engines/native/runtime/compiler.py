@@ -9,13 +9,15 @@ import ctypes
 import itertools
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache, partial
 
 import llvmlite.binding as llvm
 from llvmlite.binding import ffi
 
-from ..codegen.assembly import Function
+from ..codegen.loops import write_loop
+from ..codegen.products import write_product
+from ..planning.kernels import Kernel, LoopKernel
 from .threads import side_by_side, thread_count
 
 _FEATURES = {"generic": "", "avx2": "+avx2,+fma"}
@@ -36,7 +38,7 @@ class Compiler:
         self.vector_bytes = 64 if wide else 32 if "+avx2" in self._features else 16
         self.registers = 16 if self.is_x86 and not wide else 32
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), self._target())
-        self._addresses: dict[str, int] = {}
+        self._addresses: dict[tuple, int] = {}
         self._numbers = itertools.count()
         self._lock = threading.Lock()
 
@@ -51,21 +53,15 @@ class Compiler:
         self._engine.finalize_object()
         return [self._engine.get_function_address(name) for name in names]
 
-    def kernels(self, functions: Sequence[Function]) -> list[int]:
-        bodies = [function.body() for function in functions]
+    def kernels(self, kernels: Sequence[Kernel]) -> list[int]:
+        """The address of each kernel's code."""
+        keys = list(map(_key, kernels))
         with self._lock:
-            new = [body for body in dict.fromkeys(bodies) if body not in self._addresses]
-            new.sort(key=lambda body: -body.count("\n"))
-            names = [f"downhill_{next(self._numbers)}" for _ in new]
-            declarations = set().union(*(function.declarations for function in functions))
-            count = min(thread_count(), -(-len(new) // _KERNELS_PER_THREAD))
-            modules = [list(declarations) for _ in range(count)]
-            for name, body in zip(names, new):
-                head = f"define void @{name}(i8*** %cells, i64 %part) nounwind {{"
-                min(modules, key=len).extend([head, *body.splitlines(), "}"])
+            new = {key: kernel for key, kernel in zip(keys, kernels) if key not in self._addresses}
             if new:
-                self._addresses.update(zip(new, self.load(list(map("\n".join, modules)), names)))
-        return [self._addresses[body] for body in bodies]
+                names = [f"downhill_{next(self._numbers)}" for _ in new]
+                self._addresses.update(zip(new, self.load(_modules(new.values(), names), names)))
+        return [self._addresses[key] for key in keys]
 
     def _target(self) -> llvm.TargetMachine:
         target = llvm.Target.from_triple(self._triple)
@@ -77,6 +73,23 @@ class Compiler:
             with self._target() as target:
                 module.triple, module.data_layout = self._triple, str(target.target_data)
                 return _machine_code(target, module)
+
+
+def _key(kernel: Kernel) -> tuple:
+    """All that a kernel's code depends on: not which arrays it is given."""
+    fields = {**vars(kernel), "cells": len(kernel.cells)}.values()
+    return tuple(tuple(field) if isinstance(field, list) else field for field in fields)
+
+
+def _modules(kernels: Iterable[Kernel], names: Sequence[str]) -> list[str]:
+    """The kernels' assembly, in about equal shares for the threads."""
+    functions = [write_loop(k) if isinstance(k, LoopKernel) else write_product(k) for k in kernels]
+    declarations = set().union(*(function.declarations for function in functions))
+    count = min(thread_count(), -(-len(functions) // _KERNELS_PER_THREAD))
+    modules = [list(declarations) for _ in range(count)]
+    for name, function in sorted(zip(names, functions), key=lambda pair: -len(pair[1].lines)):
+        min(modules, key=len).extend(function.definition(name))
+    return list(map("\n".join, modules))
 
 
 def _machine_code(target: llvm.TargetMachine, module: llvm.ModuleRef) -> bytes:

@@ -11,10 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from ..codegen.loops import write_loop
-from ..codegen.products import write_product
 from ..planning.fusion import Pause, schedule
-from ..planning.kernels import LoopKernel, plan_kernels
+from ..planning.kernels import plan_kernels
 from ..planning.machine import Machine
 from ..planning.storage import Storage
 from ..tensor import Cell, Tensor
@@ -61,10 +59,7 @@ class Executable:
             for cells in used
         ]
         compiled = [k for k in kernels if not isinstance(k, Pause)]
-        functions = [
-            write_loop(k) if isinstance(k, LoopKernel) else write_product(k) for k in compiled
-        ]
-        code = dict(zip(compiled, compiler.kernels(functions)))
+        code = dict(zip(compiled, compiler.kernels(compiled)))
         entries = [
             (0, table, 0) if isinstance(k, Pause) else (code[k], table, k.parts)
             for k, table in zip(kernels, map(ctypes.addressof, self._tables))
