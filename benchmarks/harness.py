@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
+from operator import itemgetter
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -99,6 +100,16 @@ def measure(epochs: Iterator[float], steps: int, seconds: float = 0.5) -> dict:
         if (len(warm) >= 5 and spent > seconds) or (len(warm) >= 2 and spent > 4 * seconds):
             break
     return {"us": 1e6 * min(warm) / steps, "losses": losses[:CHECKED_EPOCHS]}
+
+
+def fastest(calls: dict[str, tuple], rounds: int) -> dict:
+    """Each `call`'s quickest result. They take turns, so that a slow spell hits all alike."""
+    found = [{name: call(*job) for name, job in calls.items()} for _ in range(rounds)]
+    return {name: min((f[name] for f in found), key=itemgetter("us")) for name in calls}
+
+
+def add_rounds(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--rounds", type=int, default=3, help="of processes; the best counts")
 
 
 def print_table(rows: list[list[str]]) -> None:

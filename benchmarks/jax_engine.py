@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Iterator
 from itertools import islice
 
-from .harness import call, names_from, print_table
+from .harness import add_rounds, call, fastest, names_from, print_table
 from .workloads import WORKLOADS, Workload, epoch_loss, initial_params, make_batches
 
 DEFAULT = "softmax,small-relu,medium-adam,large,factor,rosenbrock,dropout"
@@ -40,7 +40,7 @@ def _timed(train: Callable[[int], float], steps: int) -> dict:
 
     losses = [train(1) for _ in range(2)]
     epochs = max(20, int(_SECONDS / seconds_each(4)))
-    return {"us": 1e6 * min(seconds_each(epochs) for _ in range(4)) / steps, "losses": losses}
+    return {"us": 1e6 * min(seconds_each(epochs) for _ in range(2)) / steps, "losses": losses}
 
 
 def _timed_epochs(losses: Iterator[float], steps: int) -> dict:
@@ -54,9 +54,7 @@ def _minimize(work: Workload) -> dict:
     return _timed(lambda n: optimizer.minimize(data, max_updates=n * each)[0]["loss"], work.steps)
 
 
-def _iterate(work: Workload) -> dict | None:
-    if not work.batch:
-        return None
+def _iterate(work: Workload) -> dict:
     optimizer, data = _optimizer(work)
     return _timed_epochs((monitors["loss"] for monitors, _ in optimizer.iterate(data)), work.steps)
 
@@ -97,8 +95,8 @@ def _torch_on_gpu(work: Workload) -> Iterator[float]:
 RUNNERS = {"minimize": _minimize, "iterate": _iterate, "optax": _optax, "torch": _torch}
 
 
-def run(runner: str, names: list[str]) -> list[dict | None]:
-    return [RUNNERS[runner](WORKLOADS[name]) for name in names]
+def run(runner: str, name: str) -> dict:
+    return RUNNERS[runner](WORKLOADS[name])
 
 
 def device() -> str:
@@ -111,12 +109,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     dense = [n for n, work in WORKLOADS.items() if not (work.library_engine or work.streamed)]
     parser.add_argument("--workloads", type=names_from(dense), default=DEFAULT)
-    names = parser.parse_args().workloads
+    add_rounds(parser)
+    args = parser.parse_args()
     kind = call(sys.executable, device)
     runners = [runner for runner in RUNNERS if runner != "torch" or kind != "cpu"]
-    columns = [call(sys.executable, run, runner, names) for runner in runners]
     rows = [[f"µs a step on {kind}", *runners, "losses after two epochs"]]
-    for name, *results in zip(names, *columns):
+    for name in args.workloads:
+        suited = [runner for runner in runners if WORKLOADS[name].batch or runner != "iterate"]
+        found = fastest({r: (sys.executable, run, r, name) for r in suited}, args.rounds)
+        results = list(map(found.get, runners))
         times = [f"{result['us']:.4g}" if result else "" for result in results]
         losses = " ".join(f"{result['losses'][-1]:.4g}" for result in results if result)
         rows.append([name, *times, losses])

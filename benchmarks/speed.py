@@ -132,6 +132,7 @@ def parse_args() -> argparse.Namespace:
     parser.add_argument(
         "--against", type=Path, metavar="FILE", help="reuse saved peers, and run only ours"
     )
+    harness.add_rounds(parser)
     return parser.parse_args()
 
 
@@ -142,13 +143,17 @@ def main() -> int:
     for name in args.only or [work.name for work in (HELD_OUT if args.held_out else MAIN)]:
         work = WORKLOADS[name]
         row = results[name] = {r: v for r, v in saved.get(name, {}).items() if r not in OURS}
-        for runner in args.runners or (OURS if args.against else RUNNERS):
-            if not applies(runner, work):
+        runners, timed = args.runners or (OURS if args.against else RUNNERS), set()
+        for runner in [*runners] * args.rounds:
+            if not applies(runner, work) or f"{name}: {runner} failed" in problems:
                 continue
             python = harness.interpreter(args, RUNNERS[runner])
             try:
-                row[runner] = harness.call(python, time_runner, name, runner)
-                print(f"{name} {runner}: {row[runner]['us']:.2f} us", file=sys.stderr)
+                found = harness.call(python, time_runner, name, runner)
+                print(f"{name} {runner}: {found['us']:.2f} us", file=sys.stderr)
+                if runner not in timed or found["us"] < row[runner]["us"]:
+                    row[runner] = found
+                timed.add(runner)
             except harness.Failed as error:
                 print(error, file=sys.stderr)
                 row.pop(runner, None)
