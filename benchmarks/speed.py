@@ -142,8 +142,9 @@ def main() -> int:
     results, problems = {}, []
     for name in args.only or [work.name for work in (HELD_OUT if args.held_out else MAIN)]:
         work = WORKLOADS[name]
-        row = results[name] = {r: v for r, v in saved.get(name, {}).items() if r not in OURS}
-        runners, timed = args.runners or (OURS if args.against else RUNNERS), set()
+        runners = args.runners or (OURS if args.against else RUNNERS)
+        stale = {*OURS, *runners}
+        row = results[name] = {r: v for r, v in saved.get(name, {}).items() if r not in stale}
         for runner in [*runners] * args.rounds:
             if not applies(runner, work) or f"{name}: {runner} failed" in problems:
                 continue
@@ -151,9 +152,8 @@ def main() -> int:
             try:
                 found = harness.call(python, time_runner, name, runner)
                 print(f"{name} {runner}: {found['us']:.2f} us", file=sys.stderr)
-                if runner not in timed or found["us"] < row[runner]["us"]:
+                if runner not in row or found["us"] < row[runner]["us"]:
                     row[runner] = found
-                timed.add(runner)
             except harness.Failed as error:
                 print(error, file=sys.stderr)
                 row.pop(runner, None)

@@ -48,10 +48,10 @@ class Point:
         elif x.op in ("libm", "quotient"):  # no vector form, and a spare lane could trap
             value = self._lane_by_lane(x, args)
         elif x.op == "rare_libm":
-            usual, value = f.splat(args[0], args[1].lanes), args[1]
+            usual = f.splat(args[0], args[1].lanes)
             value = f.unless_all(
                 f.shuffle(usual, range(min(usual.lanes, self.valid))),
-                value,
+                args[1],
                 lambda: operate(f, "where", [usual, args[1], self._lane_by_lane(x, args[2:])]),
             )
         else:

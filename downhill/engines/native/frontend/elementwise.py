@@ -98,6 +98,7 @@ def _x_log_y(x: Tensor, y: Tensor) -> Tensor:
     return where(t.equal(x, 0), 0, x * apply("log", y))
 
 
+_OWN_NAMES = ("Exp", "Expm1", "Log", "Log1p", "Tanh", "Sin", "Cos", "Erf", "Erfc", "Sqrt")
 _C_NAMES = {
     **{name: name.lower() for name in ("Tan", "Sinh", "Cosh")},
     **{f"Arc{name}": f"a{name.lower()}" for name in ("Sin", "Cos", "Tan", "Sinh", "Cosh", "Tanh")},
@@ -107,8 +108,7 @@ _C_NAMES = {
 #: These take their arguments in the dtype of their result.
 ARITHMETIC: dict[str, Callable[..., Tensor]] = {
     **{name: _libm(c_name) for name, c_name in _C_NAMES.items()},
-    **{name: _op(name.lower()) for name in ("Sin", "Cos", "Erfc")},
-    **{name: _op(name.lower()) for name in ("Exp", "Expm1", "Log", "Log1p", "Tanh", "Erf", "Sqrt")},
+    **{name: _op(name.lower()) for name in _OWN_NAMES},
     **{name: _rounding(name.lower()) for name in ("Floor", "Ceil", "Trunc")},
     **dict.fromkeys(["Identity", "Cast", "Real", "Conj"], lambda x: x),
     **dict.fromkeys(["Sgn", "Sign"], _sign),
