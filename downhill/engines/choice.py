@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..data.windows import Windows
+from ..data.batches import Batches
 from .library import LibraryProgram
 from .program import Program, Step, Unsupported
 from .split import SplitProgram
@@ -54,7 +54,7 @@ class _NativeFirst(Program):
         self._announced = False
         self.engine = "native"
 
-    def run(self, windows: Windows) -> np.ndarray:
+    def run(self, windows: Batches) -> np.ndarray:
         try:
             rows = self._program.run(windows)
         except Unsupported as obstacle:

@@ -10,8 +10,8 @@ import numpy as np
 
 from .. import graph
 from ..data.arrays import cut, is_memory_mapped, is_sparse
+from ..data.batches import Batches
 from ..data.binding import Binding
-from ..data.windows import Windows
 from ..extras import require
 from .program import Program, Step, Unsupported
 from .residence import Residence, resident
@@ -57,7 +57,7 @@ class JaxProgram(Program):
         self._messages: list[str] = []
         self._compiled = jax.jit(self._loop, static_argnums=(0, 1))
 
-    def run(self, windows: Windows) -> np.ndarray:
+    def run(self, windows: Batches) -> np.ndarray:
         # By default JAX narrows float64, and on a GPU multiplies float32 with 10 bits.
         precision = jax.config.jax_default_matmul_precision or "highest"
         rows = []
@@ -68,7 +68,7 @@ class JaxProgram(Program):
                     break
         return np.concatenate(rows)
 
-    def _pieces(self, windows: Windows, residence: Residence) -> Iterator[Windows]:
+    def _pieces(self, windows: Batches, residence: Residence) -> Iterator[Batches]:
         """`windows` in parts short enough for one call, with arrays of the inputs' own types."""
         arrays, axes, starts, size, order = windows
         if axes is not None:
@@ -84,9 +84,9 @@ class JaxProgram(Program):
             if order is not None:
                 order = residence.data(order, "order", partial(jax.device_put, order))
         for i in range(0, len(starts), self._most_steps):
-            yield Windows(arrays, axes, starts[i : i + self._most_steps], size, order)
+            yield Batches(arrays, axes, starts[i : i + self._most_steps], size, order)
 
-    def _gathered(self, windows: Windows, row_bytes: int) -> Iterator[Windows]:
+    def _gathered(self, windows: Batches, row_bytes: int) -> Iterator[Batches]:
         """Pieces that hold only their own rows, all padded to one length."""
         arrays, axes, starts, size, order = windows
         assert axes is not None
@@ -97,9 +97,9 @@ class JaxProgram(Program):
             rows = (np.resize(chosen, count)[:, None] + np.arange(size)).ravel()
             rows = rows if order is None else order[rows]
             parts = [s.cast(cut(a, axis, rows)) for s, a, axis in zip(self._slots, arrays, axes)]
-            yield Windows(parts, axes, size * np.arange(len(chosen)), size)
+            yield Batches(parts, axes, size * np.arange(len(chosen)), size)
 
-    def _run_piece(self, piece: Windows, residence: Residence) -> np.ndarray:
+    def _run_piece(self, piece: Batches, residence: Residence) -> np.ndarray:
         count = len(piece.starts)
         # One row for each step: where its batch starts, and a key for each generator.
         plan = np.zeros((self._most_steps, 1 + len(self._generators)), np.int64)

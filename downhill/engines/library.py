@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from ..data.batches import Batches
 from ..data.binding import Binding
-from ..data.windows import Windows
 from .program import Program, Step
 
 
@@ -20,6 +20,6 @@ class LibraryProgram(Program):
         self._casts = Binding(step.library, step.inputs).casts
         self._step = step
 
-    def run(self, windows: Windows) -> np.ndarray:
-        outputs = starmap(self._function, windows.batches(self._casts))
+    def run(self, windows: Batches) -> np.ndarray:
+        outputs = starmap(self._function, windows.each(self._casts))
         return self._step.gather(list(map(float, row)) for row in outputs)

@@ -9,7 +9,7 @@ from math import isfinite
 
 import numpy as np
 
-from ..data.windows import Windows
+from ..data.batches import Batches
 from ..graph import Library, Variable
 
 
@@ -51,7 +51,7 @@ class Program(ABC):
     engine: str
 
     @abstractmethod
-    def run(self, windows: Windows) -> np.ndarray:
+    def run(self, windows: Batches) -> np.ndarray:
         """Run the step on each batch, and return a new float64 row of outputs for each.
 
         If the step is guarded, a row that doesn't start with a finite value is the last.

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from .. import graph
+from ..data.batches import ONCE, Batches
 from ..data.binding import Binding
-from ..data.windows import ONCE, Windows
 from ..graph import Variable
 from .program import Program, Step
 
@@ -40,12 +40,12 @@ class SplitProgram(Program):
         self._casts = Binding(library, step.inputs).casts
         self._step = step
 
-    def run(self, windows: Windows) -> np.ndarray:
-        return self._step.gather(map(self._run_batch, windows.batches(self._casts)))
+    def run(self, windows: Batches) -> np.ndarray:
+        return self._step.gather(map(self._run_batch, windows.each(self._casts)))
 
     def _run_batch(self, batch: Sequence[Any]) -> list[float]:
         results = list(map(np.asarray, self._model(*batch)))
-        return self._rule.run(Windows(results, None, ONCE, 1)).tolist()[0]
+        return self._rule.run(Batches(results, None, ONCE, 1)).tolist()[0]
 
 
 def _model_results(step: Step, roots: list[Variable]) -> list[Variable]:

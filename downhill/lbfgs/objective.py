@@ -8,7 +8,7 @@ from math import isfinite, nan
 
 import numpy as np
 
-from ..data.windows import Windows
+from ..data.batches import Batches
 from ..graph import Variable
 from ..training.feeds import ArrayFeed, Feed, StreamFeed
 from ..training.pacing import Paced
@@ -57,6 +57,6 @@ class Objective:
         monitors = mean[len(x) : -1].tolist()
         return Point(x, monitors[0], mean[: len(x)], monitors)
 
-    def _bursts(self) -> Iterator[Windows]:
+    def _bursts(self) -> Iterator[Batches]:
         while windows := self._feed.take(self.program.limit(self._feed.size)):
             yield windows

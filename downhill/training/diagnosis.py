@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from ..data.arrays import all_finite
+from ..data.batches import Batches
 from ..data.binding import Binding
-from ..data.windows import Windows
 from ..graph import Variable
 from .feeds import ArrayFeed, Feed
 
 
-def bad_data(binding: Binding, feed: Feed, batch: Windows | None = None) -> str | None:
+def bad_data(binding: Binding, feed: Feed, batch: Batches | None = None) -> str | None:
     """Which input is given NaN or inf, in `batch` or else anywhere in `feed`."""
     if batch is not None and batch.arrays:
-        arrays = next(batch.batches(binding.casts))
+        arrays = next(batch.each(binding.casts))
     else:
         arrays = feed.arrays if isinstance(feed, ArrayFeed) else []
     for slot, array in zip(binding.slots, arrays):

@@ -1,4 +1,4 @@
-"""Data in any form, served as `Windows` for a model's inputs."""
+"""Data in any form, served as `Batches` for a model's inputs."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ from typing import Any
 
 from .. import graph
 from ..data.arrays import current, is_array, is_sparse
+from ..data.batches import ONCE, Batches
 from ..data.binding import Binding
 from ..data.stream import Stream
-from ..data.windows import ONCE, Windows
 from ..dataset import Dataset
 
 _SAMPLE = 10  # batches of a one-shot training stream that stand in for a validation set
@@ -28,11 +28,11 @@ class Feed(ABC):
     name: str
     size = 0
     ended = False
-    constant: Windows | None = None
+    constant: Batches | None = None
     batch_axis = 0
 
     @abstractmethod
-    def take(self, limit: int) -> Windows | None:
+    def take(self, limit: int) -> Batches | None:
         """Up to `limit` more batches. None ends an epoch, and the next call begins another."""
 
     @property
@@ -76,13 +76,13 @@ class ArrayFeed(Feed):
             self.arrays.append(array.tocsr() if is_sparse(array) and not axis else array)
         one_batch = self.deck.length == self.size and self.length == 1
         steady = one_batch and self.shuffling != "rows" and not self._live
-        self.constant = Windows(self.arrays, self.axes, ONCE, self.size) if steady else None
+        self.constant = Batches(self.arrays, self.axes, ONCE, self.size) if steady else None
 
     @property
     def epoch_done(self) -> bool:
         return self.taken >= self.length
 
-    def take(self, limit: int) -> Windows | None:
+    def take(self, limit: int) -> Batches | None:
         if self.taken >= self.length:
             self.taken = 0
             return None
@@ -95,7 +95,7 @@ class ArrayFeed(Feed):
             deck.deal((by_rows or deck.count > 1) and self.shuffling, self.dataset.rng)
         starts, size = deck.take(min(limit, self.length - self.taken))
         self.taken += len(starts)
-        return Windows(self.arrays, self.axes, starts, size, deck.order)
+        return Batches(self.arrays, self.axes, starts, size, deck.order)
 
     def for_measuring(self, also_trained: bool) -> Feed:
         whole = self.length == self.deck.count
@@ -123,13 +123,13 @@ class StreamFeed(Feed):
     def ended(self) -> bool:
         return self.stream.ended
 
-    def take(self, limit: int) -> Windows | None:
+    def take(self, limit: int) -> Batches | None:
         self._epoch = self._epoch or self.stream.epoch()
         for batch in self._epoch:
             arrays = self.binding.batch(batch, self.name)
             size = 1 if self._batched is None else arrays[self._batched].shape[self.batch_axis]
             if size:
-                return Windows(arrays, None, ONCE, size)
+                return Batches(arrays, None, ONCE, size)
         self._epoch = None
         return None
 
@@ -155,13 +155,13 @@ class NoData(Feed):
     """For a loss with no inputs, where an epoch is one step."""
 
     size = 1
-    constant = Windows((), None, ONCE, 1)
+    constant = Batches((), None, ONCE, 1)
     epoch_done = False
 
     def __init__(self, name: str) -> None:
         self.name = name
 
-    def take(self, limit: int) -> Windows | None:
+    def take(self, limit: int) -> Batches | None:
         self.epoch_done = not self.epoch_done
         return self.constant if self.epoch_done else None
 

@@ -7,7 +7,7 @@ from time import perf_counter
 
 import numpy as np
 
-from ..data.windows import Windows
+from ..data.batches import Batches
 from ..engines import Program, Step
 from .feeds import Feed
 
@@ -56,7 +56,7 @@ class Paced:
     def limit(self, size: int) -> int:
         return self._limits.get(size, 1)
 
-    def run(self, windows: Windows) -> np.ndarray:
+    def run(self, windows: Batches) -> np.ndarray:
         start = perf_counter()
         try:
             rows = self.program.run(windows)
@@ -82,7 +82,7 @@ class Paced:
             raise ValueError(f"{feed.name} is empty; give it at least one batch")
         return mean
 
-    def _explain(self, error: Exception, windows: Windows) -> Exception:
+    def _explain(self, error: Exception, windows: Batches) -> Exception:
         """An engine's `error` in terms of the user's inputs."""
         reason = str(error).partition("\n")[0]  # the libraries append pages about the graph
         inputs = []

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..data.windows import Windows
+from ..data.batches import Batches
 from ..updates.options import warn
 from .feeds import Feed
 from .pacing import Mean
@@ -251,7 +251,7 @@ class Run(Standing):
         elif not (feed.ended and self.epoch):
             raise ValueError(f"{feed.name} is empty; give it at least one batch")
 
-    def _train_on_one_batch(self, batch: Windows, one_epoch: bool) -> None:
+    def _train_on_one_batch(self, batch: Batches, one_epoch: bool) -> None:
         """Where an epoch is always the same single step, run many in one burst."""
         if not one_epoch:
             options = self.options

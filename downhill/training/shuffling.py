@@ -14,7 +14,7 @@ import numpy as np
 
 from .. import graph
 from ..data.arrays import cut, is_memory_mapped
-from ..data.windows import ONCE, Windows
+from ..data.batches import ONCE, Batches
 from ..engines import Engine, Step, Unsupported
 from ..graph import Library, Variable
 from ..updates.problem import Problem
@@ -59,7 +59,7 @@ def _experiment(problem: Problem, engine: Engine, feed: ArrayFeed) -> bool:
     def measure(chosen: np.ndarray) -> np.ndarray:
         parts = zip(feed.binding.casts, feed.arrays, feed.axes)
         batch = [cast(cut(array, axis, chosen)) for cast, array, axis in parts]
-        return program.run(Windows(batch, None, ONCE, size))[0]
+        return program.run(Batches(batch, None, ONCE, size))[0]
 
     def trials() -> Iterator[np.ndarray]:
         """Values by deal, batch and term. Those that aren't finite prove nothing."""

@@ -7,7 +7,7 @@ import threading
 from types import FrameType
 from typing import Any
 
-from ..data.windows import Windows
+from ..data.batches import Batches
 from .feeds import Feed
 
 
@@ -84,6 +84,6 @@ class Interruptible:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._feed, name)
 
-    def take(self, limit: int) -> Windows | None:
+    def take(self, limit: int) -> Batches | None:
         self._signals.check()
         return self._feed.take(limit)

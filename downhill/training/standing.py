@@ -7,7 +7,7 @@ from math import inf, isfinite, nan
 from time import perf_counter
 from typing import TYPE_CHECKING
 
-from ..data.windows import Windows
+from ..data.batches import Batches
 from .diagnosis import are_finite, bad_data, bad_rate
 from .feeds import Feed
 from .history import History
@@ -142,7 +142,7 @@ class Standing:
             trainer.best.restore()
             self.valid = self.best_valid
 
-    def _diverge(self, batch: Windows | None) -> None:
+    def _diverge(self, batch: Batches | None) -> None:
         """The loss isn't finite on this training `batch`, or with None, on validation."""
         self.stop_reason = "diverged"
         if batch is None:
@@ -159,5 +159,5 @@ class Standing:
         cause = cause or bad_rate(self.learning_rate)
         self._failure = f"the loss stopped being finite {where}: {cause}"
 
-    def _bad_data(self, feed: Feed, batch: Windows | None = None) -> str | None:
+    def _bad_data(self, feed: Feed, batch: Batches | None = None) -> str | None:
         return self.team.agree(bad_data(self.trainer.binding, feed, batch))

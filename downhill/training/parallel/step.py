@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ... import graph
-from ...data.windows import ONCE, Windows
+from ...data.batches import ONCE, Batches
 from ...engines import Step
 from ...graph import Variable
 from ..feeds import Feed
@@ -77,7 +77,7 @@ class CutStep:
             for half, purpose in zip(halves, ("the gradient", "the update"))
         )
 
-    def exchange(self, batch: Windows | None, more: bool, going: bool) -> list[float]:
+    def exchange(self, batch: Batches | None, more: bool, going: bool) -> list[float]:
         """Add this rank's `batch`, if it still has one, to the others'. Returns the counts."""
         if batch is None:
             self._buffer.fill(0)
@@ -124,7 +124,7 @@ class JoinedFeed(Feed):
     def epoch_done(self) -> bool:
         return self._done
 
-    def take(self, limit: int) -> Windows | None:
+    def take(self, limit: int) -> Batches | None:
         own, rows = self._own, 0.0
         if not self._done:
             # A shard that is known to be spent keeps its place, which a checkpoint may record.
@@ -135,7 +135,7 @@ class JoinedFeed(Feed):
             rows, more_anywhere, going = self._trainer.cut().exchange(batch, more, not own.ended)
             self._done, self.ended = not more_anywhere, not going
         if rows:
-            return Windows((), None, ONCE, int(rows))
+            return Batches((), None, ONCE, int(rows))
         if not self._rewound:
             own.take(1)  # gives None, and so ends its epoch
         self._rewound = self._done = False

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ....data.batches import ONCE, Batches
 from ....data.binding import Binding
-from ....data.windows import ONCE, Windows
 from ...library import LibraryProgram
 from ...program import Program, Step, Unsupported
 from .. import tensor as t
@@ -77,7 +77,7 @@ class NativeProgram(Program):
         self._recent: dict[tuple[int, bool], _Variant] = {}
         self._bind_shared()  # now, since any copies are best made before a snapshot takes memory
 
-    def run(self, windows: Windows) -> np.ndarray:
+    def run(self, windows: Batches) -> np.ndarray:
         arrays, axes, starts, size, order = windows
         if not self._shared.unchanged():
             self._bind_shared()
@@ -127,12 +127,12 @@ class NativeProgram(Program):
             raise type(error)(*error.args)
         return control.step + 1
 
-    def _run_converted(self, windows: Windows) -> np.ndarray:
+    def _run_converted(self, windows: Batches) -> np.ndarray:
         """For data that can't be read in place, such as a sparse matrix given to a dense input."""
-        batches = (Windows(b, None, ONCE, windows.size) for b in windows.batches(self._casts))
+        batches = (Batches(b, None, ONCE, windows.size) for b in windows.each(self._casts))
         return self._step.gather(self.run(batch)[0] for batch in batches)
 
-    def _run_on_library(self, windows: Windows) -> np.ndarray:
+    def _run_on_library(self, windows: Batches) -> np.ndarray:
         if self._fallback is None:
             logging.getLogger("downhill").info(
                 "batches have come in %d shapes; further ones run on the library engine",
@@ -155,7 +155,7 @@ class NativeProgram(Program):
         self._layout = str([(array.shape, array.strides) for array in self._shared.arrays])
         self._recent = {}
 
-    def _variant(self, windows: Windows) -> _Variant | None:
+    def _variant(self, windows: Batches) -> _Variant | None:
         arrays, axes, _, size, order = windows
         if not self._variants:
             self._translator.check_types()
@@ -171,7 +171,7 @@ class NativeProgram(Program):
         variant = self._recent[size, order is None] = self._variants[key]
         return variant
 
-    def _compile(self, windows: Windows) -> _Variant:
+    def _compile(self, windows: Batches) -> _Variant:
         step = t.source(Memory(self._counter, ()), (), t.INDEX)
 
         def per_step(slot: _Slot, dtype: Any, width: int = 1, column: int = 0) -> Tensor:
@@ -210,7 +210,7 @@ class NativeProgram(Program):
         executable = Executable(compiler(), outputs, halt, updates, _address_of)
         return _Variant(executable, list(checks.values()))
 
-    def _batch(self, windows: Windows, i: int, start: Tensor) -> Tensor:
+    def _batch(self, windows: Batches, i: int, start: Tensor) -> Tensor:
         """The `i`-th array of the batch at `start`, read where it lies."""
         array, shape = windows.arrays[i], _batch_shape(windows, i)
         memory = Memory(self._input_slots[i], array.strides)
@@ -227,7 +227,7 @@ class NativeProgram(Program):
         return t.gather(whole, walks, shape, [t.reshape(rows, placed)])
 
 
-def _batch_shape(windows: Windows, i: int) -> t.Shape:
+def _batch_shape(windows: Batches, i: int) -> t.Shape:
     shape = windows.arrays[i].shape
     if windows.axes is None:
         return shape

@@ -4,7 +4,7 @@ import numpy as np
 from support import function, lib
 
 from downhill import graph
-from downhill.data.windows import Windows
+from downhill.data.batches import Batches
 from downhill.engines import Step
 from downhill.engines.native import NativeProgram
 from downhill.engines.native.runtime.compiler import compiler
@@ -13,7 +13,7 @@ TARGETS = ["host", "avx2", "generic", "wide"]
 
 
 def run(step, arrays, steps=1):
-    return NativeProgram(step).run(Windows(arrays, None, np.zeros(steps, np.int64), 1))
+    return NativeProgram(step).run(Batches(arrays, None, np.zeros(steps, np.int64), 1))
 
 
 def natively(inputs, outputs, arrays, shapes):

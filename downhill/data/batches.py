@@ -15,7 +15,7 @@ from .arrays import cut, is_sparse, row_windows
 ONCE = np.zeros(1, np.int64)
 
 
-class Windows(NamedTuple):
+class Batches(NamedTuple):
     """One batch for each of `starts`: `size` rows from there, along each array's axis.
 
     With an `order`, the rows are ``order[start:start + size]``. Without `axes`, every batch is
@@ -28,7 +28,7 @@ class Windows(NamedTuple):
     size: int
     order: np.ndarray | None = None
 
-    def batches(self, casts: Sequence[Callable[[Any], Any]]) -> Iterator[Sequence[Any]]:
+    def each(self, casts: Sequence[Callable[[Any], Any]]) -> Iterator[Sequence[Any]]:
         """Each batch in turn, with its arrays converted by `casts`."""
         if self.axes is None:
             return repeat(self.arrays, len(self.starts))
