@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..data.batches import Batches
+from ..graph import Library
 from .library import LibraryProgram
 from .program import Program, Step, Unsupported
 from .split import SplitProgram
@@ -30,10 +31,19 @@ class Engine:
         if self.mode is not None and self.name not in ("auto", "library"):
             raise ValueError(f"mode= is for the library engine; drop it or engine={self.name!r}")
 
+    def planned(self, library: Library) -> str:
+        """The engine that `compile` tries first."""
+        if self.name != "auto":
+            return self.name
+        return "library" if self._setting(library) else "native"
+
+    def _setting(self, library: Library) -> str | None:
+        """What the user has set that only the library's own compiler can honour."""
+        return f"mode={self.mode}" if self.mode is not None else library.user_setting()
+
     def compile(self, step: Step, purpose: str) -> Program:
-        setting = f"mode={self.mode}" if self.mode is not None else step.library.user_setting()
-        if self.name == "library" or (self.name == "auto" and setting):
-            reason = setting if self.name == "auto" else "engine='library'"
+        if self.planned(step.library) == "library":
+            reason = self._setting(step.library) if self.name == "auto" else "engine='library'"
             _log.info("%s runs on the library engine: you set %s", purpose, reason)
             return LibraryProgram(step, self.mode)
         if self.name == "jax":
@@ -54,9 +64,9 @@ class _NativeFirst(Program):
         self._announced = False
         self.engine = "native"
 
-    def run(self, windows: Batches) -> np.ndarray:
+    def run(self, batches: Batches) -> np.ndarray:
         try:
-            rows = self._program.run(windows)
+            rows = self._program.run(batches)
         except Unsupported as obstacle:
             if self._insist:
                 raise Unsupported(
@@ -68,15 +78,16 @@ class _NativeFirst(Program):
                 obstacle,
             )
             self._program, self.engine, self._announced = self._second_best(), "library", True
-            return self._program.run(windows)
+            rows = self._program.run(batches)
         if not self._announced:
             _log.info(
                 "%s runs on the native engine, which covers all its operations", self._purpose
             )
             self._announced = True
+        self.arrays = self._program.arrays
         return rows
 
     def _second_best(self) -> Program:
-        if not self._step.estimates:
+        if self._step.arrays or not self._step.estimates:
             return LibraryProgram(self._step)
         return SplitProgram(self._step, lambda rule: _NativeFirst(rule, "the rule", insist=False))

@@ -14,7 +14,7 @@ from ..data.batches import Batches
 from ..data.binding import Binding
 from ..extras import require
 from .program import Program, Step, Unsupported
-from .residence import Residence, resident
+from .residence import DeviceValues, resident
 
 require("jax", "engine='jax'", "jax")
 
@@ -42,7 +42,7 @@ class JaxProgram(Program):
         self._step = step
         self._slots = Binding(library, step.inputs).slots
         self._state = [v for v in step.updates if not library.is_generator(v)]
-        roots = [*step.outputs, *(step.updates[v] for v in self._state)]
+        roots = [*step.outputs, *step.arrays, *(step.updates[v] for v in self._state)]
         read = [v for v in graph.leaves(roots) if graph.is_shared(v) and v not in self._state]
         self._generators = [v for v in read if library.is_generator(v)]
         self._fixed = [v for v in read if not library.is_generator(v)]
@@ -57,41 +57,41 @@ class JaxProgram(Program):
         self._messages: list[str] = []
         self._compiled = jax.jit(self._loop, static_argnums=(0, 1))
 
-    def run(self, windows: Batches) -> np.ndarray:
+    def run(self, batches: Batches) -> np.ndarray:
         # By default JAX narrows float64, and on a GPU multiplies float32 with 10 bits.
         precision = jax.config.jax_default_matmul_precision or "highest"
         rows = []
-        with jax.enable_x64(True), jax.default_matmul_precision(precision), resident() as residence:
-            for piece in self._pieces(windows, residence):
-                rows.append(self._run_piece(piece, residence))
+        with jax.enable_x64(True), jax.default_matmul_precision(precision), resident() as device:
+            for piece in self._pieces(batches, device):
+                rows.append(self._run_piece(piece, device))
                 if self._step.guarded and not np.isfinite(rows[-1][-1, 0]):
                     break
         return np.concatenate(rows)
 
-    def _pieces(self, windows: Batches, residence: Residence) -> Iterator[Batches]:
-        """`windows` in parts short enough for one call, with arrays of the inputs' own types."""
-        arrays, axes, starts, size, order = windows
+    def _pieces(self, batches: Batches, device: DeviceValues) -> Iterator[Batches]:
+        """`batches` in parts short enough for one call, with arrays of the inputs' own types."""
+        arrays, axes, starts, size, order = batches
         if axes is not None:
             parts = list(zip(self._slots, arrays, axes))
             nbytes = sum(np.prod(array.shape) * slot.dtype.itemsize for slot, array, _ in parts)
             if nbytes > _room() or any(is_sparse(a) or is_memory_mapped(a) for a in arrays):
-                yield from self._gathered(windows, nbytes // arrays[0].shape[axes[0]])
+                yield from self._gathered(batches, nbytes // arrays[0].shape[axes[0]])
                 return
             arrays = [
-                residence.data(array, (id(array), slot.dtype), partial(_send, slot, array))
+                device.data(array, (id(array), slot.dtype), partial(_send, slot, array))
                 for slot, array, _ in parts
             ]
             if order is not None:
-                order = residence.data(order, "order", partial(jax.device_put, order))
+                order = device.data(order, "order", partial(jax.device_put, order))
         for i in range(0, len(starts), self._most_steps):
             yield Batches(arrays, axes, starts[i : i + self._most_steps], size, order)
 
-    def _gathered(self, windows: Batches, row_bytes: int) -> Iterator[Batches]:
+    def _gathered(self, batches: Batches, row_bytes: int) -> Iterator[Batches]:
         """Pieces that hold only their own rows, all padded to one length."""
-        arrays, axes, starts, size, order = windows
+        arrays, axes, starts, size, order = batches
         assert axes is not None
-        batches = arrays[0].shape[axes[0]] // size
-        count = max(1, min(_PIECE_BYTES // max(1, row_bytes * size), batches, _MOST_STEPS))
+        available = arrays[0].shape[axes[0]] // size
+        count = max(1, min(_PIECE_BYTES // max(1, row_bytes * size), available, _MOST_STEPS))
         for i in range(0, len(starts), count):
             chosen = starts[i : i + count]
             rows = (np.resize(chosen, count)[:, None] + np.arange(size)).ravel()
@@ -99,7 +99,7 @@ class JaxProgram(Program):
             parts = [s.cast(cut(a, axis, rows)) for s, a, axis in zip(self._slots, arrays, axes)]
             yield Batches(parts, axes, size * np.arange(len(chosen)), size)
 
-    def _run_piece(self, piece: Batches, residence: Residence) -> np.ndarray:
+    def _run_piece(self, piece: Batches, device: DeviceValues) -> np.ndarray:
         count = len(piece.starts)
         # One row for each step: where its batch starts, and a key for each generator.
         plan = np.zeros((self._most_steps, 1 + len(self._generators)), np.int64)
@@ -107,12 +107,12 @@ class JaxProgram(Program):
         for column, variable in enumerate(self._generators, 1):
             plan[:count, column] = self._seeds(variable, count)
         state, fixed = (
-            [residence.value(variable, jax.device_put) for variable in variables]
+            [device.value(variable, jax.device_put) for variable in variables]
             for variables in (self._state, self._fixed)
         )
         axes = None if piece.axes is None else tuple(piece.axes)
         try:
-            state, *report = self._compiled(
+            state, arrays, *report = self._compiled(
                 axes, piece.size, state, fixed, list(piece.arrays), piece.order, plan, count
             )
         except NotImplementedError as obstacle:
@@ -123,7 +123,8 @@ class JaxProgram(Program):
         if fault:
             raise ValueError(self._messages[fault - 1])
         for variable, value in zip(self._state, state):
-            residence.keep(variable, value)
+            device.keep(variable, value)
+        self.arrays = list(map(np.asarray, arrays))
         return rows[:done]
 
     def _seeds(self, variable: graph.Variable, count: int) -> np.ndarray:
@@ -142,8 +143,8 @@ class JaxProgram(Program):
         order: Any,
         plan: Any,
         count: Any,
-    ) -> tuple[list, Any, Any]:
-        """The new state, the rows of outputs, and the steps done paired with a fault's code."""
+    ) -> tuple[list, list, Any, Any]:
+        """The new state, the last arrays, the rows of outputs, and (steps done, a fault's code)."""
 
         def batch_at(start: Any) -> list:
             if axes is None:
@@ -153,29 +154,29 @@ class JaxProgram(Program):
             rows = _window(order, start, size, 0)
             return [jnp.take(a, rows, axis, mode="clip") for a, axis in zip(arrays, axes)]
 
-        def advance(carry: tuple) -> tuple:
-            state, rows, done, _, _ = carry
+        def step_at(state: list, done: Any) -> tuple[list, list, Any, Any]:
             start, *seeds = _window(plan, done, 1, 0)[0]
             keys = [lax.bitcast_convert_type(seed, jnp.uint32) for seed in seeds]
-            state, row, fault = self._one_step([*state, *fixed, *keys, *batch_at(start)])
+            return self._one_step([*state, *fixed, *keys, *batch_at(start)])
+
+        def advance(carry: tuple) -> tuple:
+            state, _, rows, done, _, _ = carry
+            state, results, row, fault = step_at(state, done)
             going = (done + 1 < count) & (fault == 0)
             if self._step.guarded:
                 going &= jnp.isfinite(row[0])
-            return (
-                state,
-                lax.dynamic_update_index_in_dim(rows, row, done, 0),
-                done + 1,
-                fault,
-                going,
-            )
+            rows = lax.dynamic_update_index_in_dim(rows, row, done, 0)
+            return state, results, rows, done + 1, fault, going
 
         rows, zero = jnp.zeros((self._most_steps, len(self._step.outputs))), jnp.int32(0)
-        state, rows, done, fault, _ = lax.while_loop(
-            lambda carry: carry[-1], advance, (state, rows, zero, zero, jnp.bool_(True))
+        shapes = jax.eval_shape(step_at, state, zero)[1] if self._step.arrays else []
+        results = [jnp.zeros(x.shape, x.dtype) for x in shapes]
+        state, results, rows, done, fault, _ = lax.while_loop(
+            lambda carry: carry[-1], advance, (state, results, rows, zero, zero, jnp.bool_(True))
         )
-        return state, rows, jnp.stack([done, fault])
+        return state, results, rows, jnp.stack([done, fault])
 
-    def _one_step(self, values: list) -> tuple[list, Any, Any]:
+    def _one_step(self, values: list) -> tuple[list, list, Any, Any]:
         def traced(values: list) -> tuple[list, Any]:
             results, assertions = self._graph(values)
             fault = jnp.int32(0)
@@ -190,10 +191,11 @@ class JaxProgram(Program):
             if jnp.result_type(leaf) == np.bool_:
                 fault = jnp.where(leaf, _BAD_INDEX, fault)
         width = len(self._step.outputs)
-        for variable, old, new in zip(self._state, values, results[width:]):
+        end = width + len(self._step.arrays)
+        for variable, old, new in zip(self._state, values, results[end:]):
             if old.shape != new.shape:
                 raise NotImplementedError(f"an update that changes the shape of {variable}")
-        return results[width:], jnp.array(results[:width], jnp.float64), fault
+        return results[end:], results[width:end], jnp.array(results[:width], jnp.float64), fault
 
 
 def _window(array: Any, start: Any, size: int, axis: int) -> Any:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from itertools import starmap
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,10 +16,15 @@ class LibraryProgram(Program):
     engine = "library"
 
     def __init__(self, step: Step, mode: Any = None) -> None:
-        self._function = step.library.function(step.inputs, step.outputs, step.updates, mode)
+        results = [*step.outputs, *step.arrays]
+        self._function = step.library.function(step.inputs, results, step.updates, mode)
         self._casts = Binding(step.library, step.inputs).casts
         self._step = step
 
-    def run(self, windows: Batches) -> np.ndarray:
-        outputs = starmap(self._function, windows.each(self._casts))
-        return self._step.gather(list(map(float, row)) for row in outputs)
+    def run(self, batches: Batches) -> np.ndarray:
+        return self._step.gather(map(self._run_batch, batches.each(self._casts)))
+
+    def _run_batch(self, batch: Sequence[Any]) -> list[float]:
+        results, count = self._function(*batch), len(self._step.outputs)
+        self.arrays = list(map(np.asarray, results[count:]))
+        return list(map(float, results[:count]))

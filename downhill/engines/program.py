@@ -25,6 +25,7 @@ class Step:
         estimates: The gradients and the like, where the model's part of the graph ends and the
             rule's begins.
         guarded: Whether to stop at a batch whose first output isn't finite.
+        arrays: Values of any shape and dtype, computed with the outputs. See `Program.arrays`.
     """
 
     library: Library
@@ -33,6 +34,7 @@ class Step:
     updates: dict[Variable, Variable] = field(default_factory=dict)
     estimates: Sequence[Variable] = ()
     guarded: bool = False
+    arrays: Sequence[Variable] = ()
 
     def gather(self, rows: Iterable[Sequence[float]]) -> np.ndarray:
         """Run through `rows`, each the outputs of one batch, for as long as the guard allows."""
@@ -49,9 +51,11 @@ class Program(ABC):
     """A compiled step. The shared variables are up to date whenever it isn't running."""
 
     engine: str
+    #: The values of the step's `arrays` on the last batch. The next `run` may overwrite them.
+    arrays: Sequence[np.ndarray] = ()
 
     @abstractmethod
-    def run(self, windows: Batches) -> np.ndarray:
+    def run(self, batches: Batches) -> np.ndarray:
         """Run the step on each batch, and return a new float64 row of outputs for each.
 
         If the step is guarded, a row that doesn't start with a finite value is the last.

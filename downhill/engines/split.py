@@ -40,8 +40,8 @@ class SplitProgram(Program):
         self._casts = Binding(library, step.inputs).casts
         self._step = step
 
-    def run(self, windows: Batches) -> np.ndarray:
-        return self._step.gather(map(self._run_batch, windows.each(self._casts)))
+    def run(self, batches: Batches) -> np.ndarray:
+        return self._step.gather(map(self._run_batch, batches.each(self._casts)))
 
     def _run_batch(self, batch: Sequence[Any]) -> list[float]:
         results = list(map(np.asarray, self._model(*batch)))

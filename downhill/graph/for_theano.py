@@ -79,8 +79,8 @@ class Theano(Library):
     def log_of_softmax(self, node: Node) -> Variable:
         return tt.nnet.logsoftmax(node.inputs[0])
 
-    def stabilize_softmax(self, outputs: Sequence[Variable]) -> list[Variable]:
-        return rebuild(super().stabilize_softmax(outputs), {}, self._as_cross_entropy)
+    def stabilize(self, outputs: Sequence[Variable]) -> list[Variable]:
+        return rebuild(super().stabilize(outputs), {}, self._as_cross_entropy)
 
     def _as_cross_entropy(self, node: Node) -> Variable | None:
         """Each row's log-probability of its label, by the one operation whose gradient is in C."""

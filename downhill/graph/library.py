@@ -193,6 +193,9 @@ class Library(ABC):
         return updates
 
     def stabilize_softmax(self, outputs: Sequence[Variable]) -> list[Variable]:
+        return self.stabilize(outputs)
+
+    def stabilize(self, outputs: Sequence[Variable]) -> list[Variable]:
         """Take logarithms of a softmax from its logits, before anything is differentiated.
 
         The libraries repair only some spellings of this, and some only in some modes.

@@ -32,10 +32,10 @@ class Translator:
 
     def __init__(self, step: Step) -> None:
         self.library = library = step.library
-        self.outputs = list(step.outputs)
+        self.outputs = [*step.outputs, *step.arrays]
         self.updates = {v: new for v, new in step.updates.items() if not library.is_generator(v)}
         self.leaves = graph.leaves([*self.outputs, *self.updates, *self.updates.values()])
-        self._model = [*step.outputs, *step.estimates]
+        self._model = [*self.outputs, *step.estimates]
         boundary, inputs = set(self._model), set(step.inputs)
         for new in self.updates.values():
             if not step.estimates or inputs.intersection(graph.leaves([new], boundary)):

@@ -18,7 +18,7 @@ from ..planning.storage import Storage
 from ..tensor import Cell, Tensor
 from .arena import Arena
 from .compiler import Compiler
-from .threads import Staffing, thread_count
+from .threads import ThreadTuner, thread_count
 
 
 class Executable:
@@ -68,7 +68,7 @@ class Executable:
         self.first = self._entries.ctypes.data
         self.end = self.first + self._entries.nbytes
         self.parts = max((k.parts for k in compiled), default=1)
-        self.staffing = Staffing(self.parts)
+        self.tuner = ThreadTuner(self.parts)
 
     def take_arena(self) -> None:
         """Get ready to run, on this thread."""

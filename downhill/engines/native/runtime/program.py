@@ -20,6 +20,7 @@ from ..frontend.draws import Generator
 from ..frontend.translate import Translator
 from ..planning.rewrites import rewrite
 from ..tensor import Cell, Memory, Tensor
+from .arena import aligned_empty
 from .compiler import compiler
 from .driver import Control, Driver, driver_for
 from .executable import Executable
@@ -46,6 +47,7 @@ class _Slot(Cell):
 class _Variant(NamedTuple):
     executable: Executable
     errors: list[Exception]
+    arrays: list[np.ndarray]
 
 
 class NativeProgram(Program):
@@ -77,13 +79,13 @@ class NativeProgram(Program):
         self._recent: dict[tuple[int, bool], _Variant] = {}
         self._bind_shared()  # now, since any copies are best made before a snapshot takes memory
 
-    def run(self, windows: Batches) -> np.ndarray:
-        arrays, axes, starts, size, order = windows
+    def run(self, batches: Batches) -> np.ndarray:
+        arrays, axes, starts, size, order = batches
         if not self._shared.unchanged():
             self._bind_shared()
         if arrays is not self._arrays:
             if axes and not all(type(a) is np.ndarray and is_supported(a.dtype) for a in arrays):
-                return self._run_converted(windows)
+                return self._run_converted(batches)
             self._arrays = arrays
             likeness: list[Any] = [axes]
             for slot, array in zip(self._input_slots, arrays):
@@ -92,9 +94,9 @@ class NativeProgram(Program):
                     likeness += array.shape, array.strides, array.dtype
             if likeness != self._likeness:
                 self._likeness, self._recent = likeness, {}
-        variant = self._recent.get((size, order is None)) or self._variant(windows)
+        variant = self._recent.get((size, order is None)) or self._variant(batches)
         if variant is None:
-            return self._run_on_library(windows)
+            return self._run_on_library(batches)
 
         steps = len(starts)
         if steps > len(self._starts.array):
@@ -105,6 +107,7 @@ class NativeProgram(Program):
                 self._order.hold(order)
         for generator, slot in self._generators.items():
             slot.array[:steps] = draw_keys(generator, steps)
+        self.arrays = variant.arrays
         done = self._execute(variant, steps)
         return (self._first_row if done == 1 else self._log.array[:done]).copy()
 
@@ -116,10 +119,10 @@ class NativeProgram(Program):
         control.end, control.step, control.steps = executable.end, 0, steps
         start = perf_counter()
         while control.resume:
-            paused = self._driver.run(control, executable.staffing.threads)
+            paused = self._driver.run(control, executable.tuner.threads)
             if not paused:
                 if executable.parts > 1:
-                    executable.staffing.observe(perf_counter() - start, steps)
+                    executable.tuner.observe(perf_counter() - start, steps)
                 return steps
             control.resume = executable.serve(paused)
         if self._failure.array:
@@ -127,19 +130,21 @@ class NativeProgram(Program):
             raise type(error)(*error.args)
         return control.step + 1
 
-    def _run_converted(self, windows: Batches) -> np.ndarray:
+    def _run_converted(self, batches: Batches) -> np.ndarray:
         """For data that can't be read in place, such as a sparse matrix given to a dense input."""
-        batches = (Batches(b, None, ONCE, windows.size) for b in windows.each(self._casts))
-        return self._step.gather(self.run(batch)[0] for batch in batches)
+        singles = (Batches(b, None, ONCE, batches.size) for b in batches.each(self._casts))
+        return self._step.gather(self.run(batch)[0] for batch in singles)
 
-    def _run_on_library(self, windows: Batches) -> np.ndarray:
+    def _run_on_library(self, batches: Batches) -> np.ndarray:
         if self._fallback is None:
             logging.getLogger("downhill").info(
                 "batches have come in %d shapes; further ones run on the library engine",
                 MOST_SHAPES,
             )
             self._fallback = LibraryProgram(self._step)
-        return self._fallback.run(windows)
+        rows = self._fallback.run(batches)
+        self.arrays = self._fallback.arrays
+        return rows
 
     def _make_room(self, steps: int) -> None:
         self._starts.hold(np.zeros(steps, np.int64))
@@ -155,23 +160,23 @@ class NativeProgram(Program):
         self._layout = str([(array.shape, array.strides) for array in self._shared.arrays])
         self._recent = {}
 
-    def _variant(self, windows: Batches) -> _Variant | None:
-        arrays, axes, _, size, order = windows
+    def _variant(self, batches: Batches) -> _Variant | None:
+        arrays, axes, _, size, order = batches
         if not self._variants:
             self._translator.check_types()
         layouts = [
-            (_batch_shape(windows, i) if axes else a.shape, a.strides, a.dtype)
+            (_batch_shape(batches, i) if axes else a.shape, a.strides, a.dtype)
             for i, a in enumerate(arrays)
         ]
         key = (self._layout, axes and tuple(axes), order is None, *layouts)
         if key not in self._variants:
             if len(self._variants) >= MOST_SHAPES:
                 return None
-            self._variants[key] = self._compile(windows)
+            self._variants[key] = self._compile(batches)
         variant = self._recent[size, order is None] = self._variants[key]
         return variant
 
-    def _compile(self, windows: Batches) -> _Variant:
+    def _compile(self, batches: Batches) -> _Variant:
         step = t.source(Memory(self._counter, ()), (), t.INDEX)
 
         def per_step(slot: _Slot, dtype: Any, width: int = 1, column: int = 0) -> Tensor:
@@ -186,7 +191,7 @@ class NativeProgram(Program):
         for variable, slot in self._generators.items():
             leaves[variable] = Generator(per_step(slot, "uint64"))
         for i, variable in enumerate(self._step.inputs):
-            batch = self._batch(windows, i, per_step(self._starts, t.INDEX))
+            batch = self._batch(batches, i, per_step(self._starts, t.INDEX))
             leaves[variable] = t.cast(batch, variable.dtype)
 
         results, values, checks = self._translator.translate(leaves)
@@ -198,40 +203,45 @@ class NativeProgram(Program):
             failure = t.where(condition, number, failure)
         (failure, *results), updates = rewrite([failure, *results], updates)
 
+        width = len(self._step.outputs)
         outputs = {
-            per_step(self._log, "float64", len(results), i): t.cast(result, "float64")
-            for i, result in enumerate(results)
+            per_step(self._log, "float64", width, i): t.cast(result, "float64")
+            for i, result in enumerate(results[:width])
         }
+        arrays = [aligned_empty(x.shape, x.dtype) for x in results[width:]]
+        for array, x in zip(arrays, results[width:]):
+            if x.size:
+                outputs[t.source(Memory(Cell(array), array.strides), x.shape, x.dtype)] = x
         outputs[t.source(Memory(self._failure, ()), (), "int32")] = failure
         halt = failure > 0
         if self._step.guarded:
             halt = halt | ((abs(t.cast(results[0], "float64")) < np.inf) ^ True)
         self._driver: Driver = driver_for(compiler())
         executable = Executable(compiler(), outputs, halt, updates, _address_of)
-        return _Variant(executable, list(checks.values()))
+        return _Variant(executable, list(checks.values()), arrays)
 
-    def _batch(self, windows: Batches, i: int, start: Tensor) -> Tensor:
+    def _batch(self, batches: Batches, i: int, start: Tensor) -> Tensor:
         """The `i`-th array of the batch at `start`, read where it lies."""
-        array, shape = windows.arrays[i], _batch_shape(windows, i)
+        array, shape = batches.arrays[i], _batch_shape(batches, i)
         memory = Memory(self._input_slots[i], array.strides)
-        if windows.axes is None:
+        if batches.axes is None:
             return t.source(memory, shape, array.dtype)
-        axis = windows.axes[i]
-        if windows.order is None:
+        axis = batches.axes[i]
+        if batches.order is None:
             return t.source(memory._replace(shift=array.strides[axis]), shape, array.dtype, start)
         placed = [n if j == axis else 1 for j, n in enumerate(shape)]
-        rows = t.source(Memory(self._order, (8,), 0, 8), (windows.size,), t.INDEX, start)
+        rows = t.source(Memory(self._order, (8,), 0, 8), (batches.size,), t.INDEX, start)
         walks = [None if j == axis else t.Walk(0, 1, j) for j in range(array.ndim)]
         # Rows aren't checked against its length, so any above 1 will do.
         whole = t.source(memory, (*shape[:axis], 2**40, *shape[axis + 1 :]), array.dtype)
         return t.gather(whole, walks, shape, [t.reshape(rows, placed)])
 
 
-def _batch_shape(windows: Batches, i: int) -> t.Shape:
-    shape = windows.arrays[i].shape
-    if windows.axes is None:
+def _batch_shape(batches: Batches, i: int) -> t.Shape:
+    shape = batches.arrays[i].shape
+    if batches.axes is None:
         return shape
-    return (*shape[: windows.axes[i]], windows.size, *shape[windows.axes[i] + 1 :])
+    return (*shape[: batches.axes[i]], batches.size, *shape[batches.axes[i] + 1 :])
 
 
 def _address_of(slot: Any) -> int:

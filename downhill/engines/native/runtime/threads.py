@@ -48,7 +48,7 @@ def side_by_side(function: Callable[[Any], Any], items: Sequence[Any]) -> list[A
     return results
 
 
-class Staffing:
+class ThreadTuner:
     """Finds out whether a step's threads pay, by now and then trying the other way.
 
     They may not: other programs can take the cores, and cores can be far apart.

@@ -1,0 +1,35 @@
+"""What every engine promises."""
+
+import importlib.util
+
+import numpy as np
+import pytest
+from support import T, lib
+
+from downhill import graph
+from downhill.data.batches import ONCE, Batches
+from downhill.engines import Engine, Step
+
+LIBRARY = graph.library_of(lib.shared(0.0))
+WITH_JAX = LIBRARY.name == "pytensor" and importlib.util.find_spec("jax")
+ENGINES = ["native", "library", *["jax"] * bool(WITH_JAX)]
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("with_outputs", [False, True])
+def test_arrays_are_those_of_the_last_batch_before_its_updates(engine, with_outputs):
+    x, w = T.dmatrix(), lib.shared(np.ones(3))
+    arrays = [(x * w).T, w, T.cast(x, "int32"), x > 7, x.sum(), x[:0], x.shape]
+    step = Step(LIBRARY, [x], [x.sum()] * with_outputs, {w: w + 1}, arrays=arrays)
+    program = Engine(engine).compile(step, "a test")
+    data = np.arange(12.0).reshape(4, 3)
+    rows = program.run(Batches([data], [0], np.array([0, 2]), 2))
+    assert rows.tolist() == ([[15], [51]] if with_outputs else [[], []])
+    last = data[2:]
+    expected = [2 * last.T, [2, 2, 2], last, last > 7, 51, last[:0], [2, 3]]
+    for variable, found, value in zip(arrays, program.arrays, expected):
+        assert (found.dtype, found.shape) == (variable.dtype, np.shape(value))
+        np.testing.assert_array_equal(found, value)
+    program.run(Batches([data], None, ONCE, 4))
+    np.testing.assert_array_equal(program.arrays[0], 3 * data.T)
+    assert program.engine == engine
