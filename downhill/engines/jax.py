@@ -129,7 +129,7 @@ class JaxProgram(Program):
 
     def _seeds(self, variable: graph.Variable, count: int) -> np.ndarray:
         """One for each step, from NumPy's generator, which so remains the whole random state."""
-        advances = variable in self._step.updates
+        advances = self._step.advances(variable)
         generator = variable.get_value(borrow=advances)
         return generator.integers(1 << 63, size=count if advances else None)
 

@@ -36,6 +36,10 @@ class Step:
     guarded: bool = False
     arrays: Sequence[Variable] = ()
 
+    def advances(self, generator: Variable) -> bool:
+        """Whether the next step gets new draws from `generator`."""
+        return self.updates.get(generator, generator) is not generator
+
     def gather(self, rows: Iterable[Sequence[float]]) -> np.ndarray:
         """Run through `rows`, each the outputs of one batch, for as long as the guard allows."""
         taken = []

@@ -10,17 +10,31 @@ import numpy as np
 import pytensor
 import pytensor.tensor as pt
 from pytensor.compile.builders import OpFromGraph
+from pytensor.compile.mode import optdb
 from pytensor.gradient import pullback, pushforward
 from pytensor.graph.fg import FunctionGraph
-from pytensor.graph.rewriting.utils import rewrite_graph
+from pytensor.graph.rewriting.db import RewriteDatabaseQuery as Query
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.subtensor import indices_from_subtensor
 
-from .library import Draw, Library, Subgraph
-from .walk import Node, Variable, leaves, rebuild
+from .library import Draw, Library, Loop, Subgraph
+from .walk import Node, Variable, leaves, nodes, rebuild
 
 _IN_RANGE = CheckAndRaise(IndexError, "index out of bounds")
+# These take long on the slices around a loop, and slices of known shapes are merged anyway.
+_NEEDLESS = [
+    "local_subtensor_merge_slice",
+    "local_subtensor_merge_integer",
+    "local_subtensor_merge",
+]
+# The rewrites of the "specialize" stage that change values, and those that prepare for them.
+_LATE_STABILIZERS = """
+    local_1msigmoid local_add_neg_to_sub local_div_exp_to_mul_exp local_elemwise_sub_zeros
+    local_exp_log local_exp_log_nan_switch local_expm1 local_grad_log_erfc_neg local_log1p
+    local_log_erfc local_mul_exp_to_exp_add local_mul_pow_to_pow_add local_mul_specialize
+    log1p_neg_sigmoid
+""".split()  # noqa: SIM905
 
 
 class PyTensor(Library):
@@ -56,17 +70,38 @@ class PyTensor(Library):
     def pullback(self, outputs: list, wrt: list, vectors: list) -> list[Variable]:
         return pullback(outputs, wrt, vectors, disconnected_inputs="ignore")
 
-    def simplify(self, outputs: Sequence[Variable]) -> tuple[list[Variable], Subgraph]:
-        inputs = leaves(outputs)
-        copy = FunctionGraph(inputs, list(outputs), clone=True)
-        rewrite_graph(copy, include=("canonicalize", "stabilize"))
-        return inputs, Subgraph(copy.inputs, copy.outputs)
+    def rewritten(self, outputs: Sequence[Variable]) -> Subgraph:
+        copy = FunctionGraph(leaves(outputs), list(outputs), clone=True)
+        with pytensor.config.change_flags(traceback__limit=0):
+            optdb.query(Query(["canonicalize", "stabilize"], exclude=_NEEDLESS)).rewrite(copy)
+            optdb["specialize"].query(Query(_LATE_STABILIZERS)).rewrite(copy)
+            optdb["slogdet_specialization"].rewrite(copy)
+        return Subgraph(copy.inputs, copy.outputs)
 
-    def user_setting(self) -> str | None:
-        config = pytensor.config
-        if config.mode not in ("Mode", "FAST_RUN"):
-            return f"mode={config.mode}"
-        return None if config.linker == "auto" else f"linker={config.linker}"
+    def as_tensors(self, outputs: Sequence[Variable]) -> Sequence[Variable]:
+        if not any(".xtensor." in self.operation(node) for node in nodes(outputs)):
+            return outputs
+        copy = FunctionGraph(leaves(outputs), list(outputs), clone=True)
+        optdb["lower_xtensor"].query(Query(["fast_run"])).rewrite(copy)
+        return rebuild(copy.outputs, dict(zip(copy.inputs, leaves(outputs))))
+
+    def configured_back_end(self) -> str | None:
+        linker = pytensor.config.linker
+        return None if linker == "auto" else f"linker={linker}"
+
+    def loop(self, node: Node) -> Loop | None:
+        if self.operation(node) != "Scan":
+            return None
+        info = node.op.info
+        taps = Loop.rows(info.tap_array, info.mit_mot_out_slices)
+        counts = info.n_untraced_sit_sot, info.n_nit_sot
+        return Loop(_body(node.op), info.n_seqs, taps, *counts, info.as_while)
+
+    def with_body(self, node: Node, body: Subgraph) -> list[Variable]:
+        op = node.op
+        settings = {"name": op.name, "truncate_gradient": op.truncate_gradient, "strict": False}
+        loop = type(op)(list(body.inputs), list(body.outputs), op.info, op.mode, **settings)
+        return loop.make_node(*node.inputs).outputs
 
     def log_of_softmax(self, node: Node) -> Variable:
         return pt.special.log_softmax(node.inputs[0], axis=node.op.axis)
@@ -119,14 +154,13 @@ class PyTensor(Library):
     def _checked(self, node: Node) -> Variable | list[Variable] | None:
         name, op = self.operation(node), node.op
         if name == "Scan" or isinstance(op, OpFromGraph):
-            inner = op.fgraph.unfreeze() if hasattr(op.fgraph, "unfreeze") else op.fgraph
+            inner = _body(op)
             body = self.with_checked_indices(inner.outputs)
             if body == inner.outputs:
                 return None
             if name != "Scan":
                 return rebuild(body, dict(zip(inner.inputs, node.inputs)))
-            loop = type(op)(inner.inputs, body, op.info, op.mode, name=op.name, strict=False)
-            return loop.make_node(*node.inputs).outputs
+            return self.with_body(node, Subgraph(inner.inputs, body))
         if "Subtensor" not in name or "." in name:
             return None
         first = 2 if "Inc" in name else 1
@@ -141,6 +175,12 @@ class PyTensor(Library):
         if indices == list(node.inputs[first:]):
             return None
         return node.clone_with_new_inputs([*node.inputs[:first], *indices]).outputs
+
+
+def _body(op: Any) -> Subgraph:
+    """The graph inside an operation, in a form that can be built on."""
+    inner = op.fgraph.unfreeze() if hasattr(op.fgraph, "unfreeze") else op.fgraph
+    return Subgraph(inner.inputs, inner.outputs)
 
 
 def _dense_parts(array: Any) -> list[np.ndarray]:

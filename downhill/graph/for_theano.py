@@ -12,11 +12,11 @@ from theano.gof import FunctionGraph, Query
 from theano.gof.opt import in2out
 from theano.ifelse import ifelse
 from theano.scan_module.scan_utils import equal_computations
-from theano.tensor.nnet import bn
+from theano.tensor.nnet import bn, sigm
 from theano.tensor.shared_randomstreams import RandomStreams
 from theano.tensor.subtensor import get_idx_list
 
-from .library import Draw, Library, Subgraph
+from .library import Draw, Library, Loop, Subgraph
 from .walk import Node, Variable, leaves, rebuild
 
 _SPELL_OUT_BATCH_NORM = in2out(
@@ -24,6 +24,15 @@ _SPELL_OUT_BATCH_NORM = in2out(
     bn.local_abstract_batch_norm_train_grad,
     bn.local_abstract_batch_norm_inference,
 )
+# Theano's default mode tries this before it has restored the negation that it looks for.
+_LOG_OF_COMPLEMENT = in2out(sigm.log1p_neg_sigmoid, name="log1p_neg_sigmoid")
+# This takes long on the slices around a loop, and slices of known shapes are merged anyway.
+_NEEDLESS = ["local_subtensor_merge"]
+# The rewrites of the "specialize" stage that change values, and those that prepare for them.
+_LATE_STABILIZERS = """
+    local_add_specialize local_elemwise_sub_zeros local_expm1 local_grad_log_erfc_neg local_log1p
+    local_log_add local_log_erfc local_mul_specialize
+""".split()  # noqa: SIM905
 
 
 class Theano(Library):
@@ -61,20 +70,32 @@ class Theano(Library):
     def pullback(self, outputs: list, wrt: list, vectors: list) -> list[Variable]:
         return tt.Lop(outputs, wrt, vectors, disconnected_inputs="ignore")
 
-    def simplify(self, outputs: Sequence[Variable]) -> tuple[list[Variable], Subgraph]:
-        inputs = leaves(outputs)
-        copy = FunctionGraph(inputs, list(outputs), clone=True)
-        rewrites = Query(["ShapeOpt", "merge", "canonicalize", "stabilize", "local_log_sum_exp"])
+    def rewritten(self, outputs: Sequence[Variable]) -> Subgraph:
+        copy = FunctionGraph(leaves(outputs), list(outputs), clone=True)
+        stages = ["ShapeOpt", "merge", "canonicalize", "stabilize", "local_log_sum_exp"]
+        optdb = theano.compile.optdb
         with theano.change_flags(cxx=""):  # or it compiles C to fold constants
             _SPELL_OUT_BATCH_NORM.optimize(copy)
-            theano.compile.optdb.query(rewrites).optimize(copy)
-        return inputs, Subgraph(copy.inputs, copy.outputs)
+            optdb.query(Query(stages, exclude=_NEEDLESS)).optimize(copy)
+            optdb["specialize"].query(Query(_LATE_STABILIZERS)).optimize(copy)
+            _LOG_OF_COMPLEMENT.optimize(copy)
+        return Subgraph(copy.inputs, copy.outputs)
 
-    def user_setting(self) -> str | None:
-        config = theano.config
-        if config.mode not in ("Mode", "FAST_RUN"):
-            return f"mode={config.mode}"
-        return None if config.device == "cpu" else f"device={config.device}"
+    def configured_back_end(self) -> str | None:
+        device = theano.config.device
+        return None if device == "cpu" else f"device={device}"
+
+    def loop(self, node: Node) -> Loop | None:
+        if self.operation(node) != "Scan":
+            return None
+        op = node.op
+        taps = Loop.rows(op.tap_array, op.mit_mot_out_slices[: op.n_mit_mot])
+        body = Subgraph(op.inputs, op.outputs)
+        return Loop(body, op.n_seqs, taps, op.n_shared_outs, op.n_nit_sot, op.as_while)
+
+    def with_body(self, node: Node, body: Subgraph) -> list[Variable]:
+        loop = type(node.op)(list(body.inputs), list(body.outputs), dict(node.op.info))
+        return loop.make_node(*node.inputs).outputs
 
     def log_of_softmax(self, node: Node) -> Variable:
         return tt.nnet.logsoftmax(node.inputs[0])

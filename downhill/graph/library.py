@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .stability import rewrite_in_parts, stabilize_formulas
 from .walk import Node, Variable, leaves, nodes, rebuild
 
 _REARRANGEMENTS = ("Subtensor", "AdvancedSubtensor", "AdvancedSubtensor1", "DimShuffle", "Reshape")
@@ -24,6 +25,34 @@ class Draw(NamedTuple):
     distribution: str
     shape: Variable | None
     parameters: Sequence[Variable]
+
+
+class Loop(NamedTuple):
+    """A `scan`. Both libraries put its parts in the same order:
+
+    * the node takes the number of steps, `sequences`, a buffer for each of `taps`, `states`, a
+      length for each of `collected`, and constants. It returns buffers, collected values, states.
+    * `body` takes a row of each sequence, the rows that it reads of each buffer, the states and
+      the constants. It returns the rows that it writes, collected values, states, and `until`.
+
+    `taps` holds the rows of a buffer that the first step reads, and those that it writes.
+    """
+
+    body: Subgraph
+    sequences: int
+    taps: list[tuple[list[int], list[int]]]
+    states: int
+    collected: int
+    until: bool
+
+    @staticmethod
+    def rows(reads: Sequence[Sequence[int]], writes: Sequence[Sequence[int]]) -> list[tuple]:
+        """`taps`, given the libraries' offsets. Buffers that `writes` lacks are written at 0."""
+        writes = [*writes, *[[0]] * (len(reads) - len(writes))]
+        return [
+            ([int(i - min(read)) for i in read], [int(i - min(read)) for i in written])
+            for read, written in zip(reads, writes)
+        ]
 
 
 class Library(ABC):
@@ -69,12 +98,22 @@ class Library(ABC):
     def pullback(self, outputs: list, wrt: list, vectors: list) -> list[Variable]: ...
 
     @abstractmethod
-    def simplify(self, outputs: Sequence[Variable]) -> tuple[list[Variable], Subgraph]:
-        """The leaves of `outputs`, and a canonical, numerically stable copy of the graph."""
+    def rewritten(self, outputs: Sequence[Variable]) -> Subgraph:
+        """A copy after the rewrites of the default mode that matter to values.
+
+        Its inputs stand for ``leaves(outputs)``.
+        """
 
     @abstractmethod
-    def user_setting(self) -> str | None:
-        """The device or mode that the user configured, if it isn't the default."""
+    def configured_back_end(self) -> str | None:
+        """The device or linker that the user configured, if it isn't the default."""
+
+    @abstractmethod
+    def loop(self, node: Node) -> Loop | None: ...
+
+    @abstractmethod
+    def with_body(self, node: Node, body: Subgraph) -> list[Variable]:
+        """The outputs of a loop like `node`, but with another body."""
 
     @abstractmethod
     def log_of_softmax(self, node: Node) -> Variable:
@@ -91,13 +130,38 @@ class Library(ABC):
     def index(self, node: Node, variables: Sequence[Any]) -> tuple:
         """The NumPy-style index of an indexing node, given its index inputs."""
 
+    def user_setting(self) -> str | None:
+        """What the user has configured that only the library's own compiler can honour."""
+        config = self.module.config
+        if config.mode not in ("Mode", "FAST_RUN"):
+            return f"mode={config.mode}"
+        if config.warn_float64 != "ignore":
+            return f"warn_float64={config.warn_float64}"
+        return self._chosen_rewrites() or self.configured_back_end()
+
+    def _chosen_rewrites(self) -> str | None:
+        config = self.module.config
+        if config.optimizer not in ("o4", "fast_run"):
+            return f"optimizer={config.optimizer}"
+        names = ("optimizer_excluding", "optimizer_including", "optimizer_requiring")
+        return next((f"{n}={getattr(config, n)}" for n in names if getattr(config, n)), None)
+
     def operation(self, node: Node) -> str:
         """The name of a node's operation. Those that others define are fully qualified."""
         op = node.op
         op = op.scalar_op if type(op).__name__ == "Elemwise" else op
         kind = type(op)
-        ours = kind.__module__.startswith(self.name + ".") and ".sparse" not in kind.__module__
+        package, _, module = kind.__module__.partition(".")
+        ours = package == self.name and not module.startswith(("sparse", "xtensor", "typed_list"))
         return kind.__name__ if ours else f"{kind.__module__}.{kind.__name__}"
+
+    def core_operation(self, node: Node) -> str:
+        """The same, but for a stack of matrices the name of what is done to each."""
+        name = self.operation(node)
+        if name != "Blockwise":
+            return name
+        core = type(node.op.core_op)
+        return core.__name__ if core.__module__.startswith(self.name + ".") else name
 
     def is_sparse(self, variable: Variable) -> bool:
         return hasattr(variable.type, "format")
@@ -169,7 +233,30 @@ class Library(ABC):
         """Each random state that `node` takes, with the state that it leaves."""
         before = [v for v in node.inputs if self.is_generator(v)]
         after = [v for v in node.outputs if self.is_generator(v)]
+        loop = self.loop(node)
+        if loop and len(before) > len(after):
+            return [*zip(before, after), *self._steps_of_constants(node, loop)]
         return zip(before, after) if len(before) == len(after) else ()
+
+    def _steps_of_constants(self, node: Node, loop: Loop) -> Iterable[tuple[Variable, Variable]]:
+        """Generators that a loop draws from but doesn't carry: it leaves them as they were.
+
+        Their next states are those that its first step would return.
+        """
+        given = iter(node.inputs[1:])
+        first = [next(given)[0] for _ in range(loop.sequences)]
+        first += [buffer[i] for (reads, _), buffer in zip(loop.taps, given) for i in reads]
+        first += [next(given) for _ in range(loop.states)]
+        constants = list(given)[loop.collected :]
+        outer = dict(zip(loop.body.inputs, [*first, *constants]))
+        successor = self._successors(loop.body.outputs)
+        for inner in loop.body.inputs[len(first) :]:
+            if inner in successor:
+                yield outer[inner], rebuild([_last(inner, successor)], outer)[0]
+
+    def _successors(self, outputs: Sequence[Variable]) -> dict[Variable, Variable]:
+        # Of two nodes that take one state, the later may be the gradient of the earlier.
+        return dict(step for node in nodes(outputs)[::-1] for step in self.generator_steps(node))
 
     def implicit_updates(self, outputs: Sequence[Variable]) -> dict[Variable, Variable]:
         """Each generator's state after its last draw, and the other default updates.
@@ -179,12 +266,10 @@ class Library(ABC):
         updates: dict[Variable, Variable] = {}
         pending = list(outputs)
         while pending:
-            successor = dict(step for node in nodes(pending) for step in self.generator_steps(node))
+            successor = self._successors(pending)
             found = {}
             for leaf in leaves(pending):
-                state = leaf
-                while state in successor:
-                    state = successor[state]
+                state = _last(leaf, successor)
                 new = getattr(leaf, "default_update", None) if state is leaf else state
                 if new is not None and hasattr(leaf, "container") and leaf not in updates:
                     found[leaf] = new
@@ -196,14 +281,39 @@ class Library(ABC):
         return self.stabilize(outputs)
 
     def stabilize(self, outputs: Sequence[Variable]) -> list[Variable]:
-        """Take logarithms of a softmax from its logits, before anything is differentiated.
+        """Equal values, spelled so that their gradients too stay finite at extreme arguments.
 
-        The libraries repair only some spellings of this, and some only in some modes.
+        A failed check of a PyMC distribution's parameters gives a log density of -inf, as it does
+        in PyMC's own functions.
         """
-        return rebuild(outputs, {}, self._stable_form)
+        outputs = rebuild(self.as_tensors(outputs), {}, self._stable_form)
+        if self._chosen_rewrites():
+            return outputs
+        return stabilize_formulas(outputs, self.core_operation, self._rewrite)
 
-    def _stable_form(self, node: Node) -> Variable | None:
-        name = self.operation(node)
+    def simplify(self, outputs: Sequence[Variable]) -> list[Variable]:
+        """Equal values, with the cancellations and stable forms that the library would find."""
+        return rewrite_in_parts(self.as_tensors(outputs), self.operation, self._rewrite)
+
+    def as_tensors(self, outputs: Sequence[Variable]) -> Sequence[Variable]:
+        """The same graph with no operation on arrays whose axes have names."""
+        return outputs
+
+    def _rewrite(self, outputs: Sequence[Variable]) -> list[Variable]:
+        copy = self.rewritten(outputs)
+        return rebuild(copy.outputs, dict(zip(copy.inputs, leaves(outputs))))
+
+    def _stable_form(self, node: Node) -> Variable | list[Variable] | None:
+        name, loop = self.operation(node), self.loop(node)
+        if loop:
+            stable = self.stabilize(loop.body.outputs)
+            same = stable == list(loop.body.outputs)
+            return None if same else self.with_body(node, Subgraph(loop.body.inputs, stable))
+        if getattr(node.op, "can_be_replaced_by_ninf", False):
+            value, *conditions = node.inputs
+            holds = self.tensor.all([self.tensor.as_tensor_variable(x) for x in conditions])
+            return self.conform(self.tensor.switch(holds, value, -np.inf), node.outputs[0])
+        # The libraries repair only some spellings of a softmax's logarithm.
         if name not in ("Log", "CrossentropyCategorical1Hot"):
             return None
         logarithm = self._log_of(node.inputs[0])
@@ -223,3 +333,9 @@ class Library(ABC):
             logarithm = self._log_of(node.inputs[0])
             return None if logarithm is None else node.op(logarithm, *node.inputs[1:])
         return None
+
+
+def _last(state: Variable, successor: Mapping[Variable, Variable]) -> Variable:
+    while state in successor:
+        state = successor[state]
+    return state

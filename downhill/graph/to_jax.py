@@ -16,7 +16,6 @@ from pytensor import config
 from pytensor.compile.mode import JAX
 from pytensor.graph.basic import Apply, Constant
 from pytensor.graph.fg import FunctionGraph
-from pytensor.link.jax.dispatch import jax_funcify
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.random.basic import bernoulli
@@ -24,6 +23,12 @@ from pytensor.tensor.random.basic import bernoulli
 from .for_pytensor import LIBRARY
 from .library import Subgraph
 from .walk import Node, Variable, nodes
+
+# Importing PyTensor's back end changes this setting for the whole process.
+_users_setting = jax.config.jax_enable_x64
+from pytensor.link.jax.dispatch import jax_funcify  # noqa: E402
+
+jax.config.update("jax_enable_x64", _users_setting)
 
 
 class JaxGraph:

@@ -1,10 +1,12 @@
 """What every engine promises."""
 
 import importlib.util
+import subprocess
+import sys
 
 import numpy as np
 import pytest
-from support import T, lib
+from support import T, function, lib, scan, stream
 
 from downhill import graph
 from downhill.data.batches import ONCE, Batches
@@ -33,3 +35,27 @@ def test_arrays_are_those_of_the_last_batch_before_its_updates(engine, with_outp
     program.run(Batches([data], None, ONCE, 4))
     np.testing.assert_array_equal(program.arrays[0], 3 * data.T)
     assert program.engine == engine
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_generator_that_is_updated_to_itself_repeats_its_draws(engine):
+    draws = stream().normal(size=(3,))
+    (generator,) = graph.leaves([draws])
+    step = Step(LIBRARY, [], [draws.sum()], {generator: generator})
+    program = Engine(engine).compile(step, "a test")
+    rows = [program.run(Batches([], None, np.zeros(2, np.int64), 1)) for _ in range(2)]
+    assert len(set(np.ravel(rows))) == 1
+
+
+@pytest.mark.skipif(not WITH_JAX, reason="needs JAX")
+def test_importing_the_jax_engine_changes_no_setting():
+    code = "import jax, downhill.graph.to_jax; assert not jax.config.jax_enable_x64"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.skipif(LIBRARY.name == "theano", reason="Theano's loops carry every generator")
+def test_a_generator_that_a_loop_does_not_carry_advances_all_the_same():
+    generator = T.random.shared_rng(seed=0)
+    draws = scan(lambda x: x * generator.normal(size=3)[1], T.ones(2))[0]
+    step = function([], draws, LIBRARY.implicit_updates([draws]))
+    np.testing.assert_allclose([step(), step()], np.random.default_rng(0).normal(size=(2, 3)))

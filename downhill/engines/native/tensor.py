@@ -19,11 +19,12 @@ others      Elementwise, with NumPy's names. Arguments broadcast along their axe
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from math import prod
 from operator import attrgetter
 from typing import Any, NamedTuple
-from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -67,9 +68,29 @@ def _operator(op: str, swap: bool = False) -> Callable[[Tensor, Any], Tensor]:
     return (lambda a, b: apply(op, b, a)) if swap else (lambda a, b: apply(op, a, b))
 
 
+class _Scope(threading.local):
+    def __init__(self) -> None:
+        self.tensors: dict[tuple, Tensor] = {}
+
+
+_scope = _Scope()
+
+
+@contextmanager
+def scope() -> Iterator[None]:
+    """Around the making of one step, after which the table of equal tensors is dropped.
+
+    A weak table would need no scope, but Ctrl-C is lost if it lands in one's callbacks.
+    """
+    outer, _scope.tensors = _scope.tensors, {}
+    try:
+        yield
+    finally:
+        _scope.tensors = outer
+
+
 class Tensor:
-    __slots__ = ("__weakref__", "args", "attr", "dtype", "op", "shape", "size")
-    _interned: WeakValueDictionary[tuple, Tensor] = WeakValueDictionary()
+    __slots__ = ("args", "attr", "dtype", "op", "shape", "size")
 
     op: str
     args: tuple[Tensor, ...]
@@ -82,9 +103,9 @@ class Tensor:
         cls, op: str, args: Iterable[Tensor], shape: Iterable[int], dtype: Any, attr: Any = None
     ) -> Tensor:
         key = (op, tuple(args), tuple(shape), np.dtype(dtype), attr)
-        self = cls._interned.get(key)
+        self = _scope.tensors.get(key)
         if self is None:
-            self = cls._interned[key] = super().__new__(cls)
+            self = _scope.tensors[key] = super().__new__(cls)
             self.op, self.args, self.shape, self.dtype, self.attr = key
             self.size = prod(self.shape)
         return self

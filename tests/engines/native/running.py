@@ -16,23 +16,20 @@ def run(step, arrays, steps=1):
     return NativeProgram(step).run(Batches(arrays, None, np.zeros(steps, np.int64), 1))
 
 
-def natively(inputs, outputs, arrays, shapes):
-    """Engines return only scalars, so arrays come back through shared variables."""
-    library = graph.library_of(*outputs)
-    results = [lib.shared(np.zeros(shape, x.dtype)) for shape, x in zip(shapes, outputs)]
-    updates = {result: library.conform(x, result) for result, x in zip(results, outputs)}
-    run(Step(library, inputs, [library.constant(0, "float64")], updates), arrays)
-    return [result.get_value() for result in results]
+def natively(inputs, outputs, arrays):
+    program = NativeProgram(Step(graph.library_of(*outputs), inputs, [], arrays=outputs))
+    program.run(Batches(arrays, None, np.zeros(1, np.int64), 1))
+    return program.arrays
 
 
 def assert_same_as_library(inputs, outputs, arrays, tolerance=None):
     with np.errstate(all="ignore"):
         expected = function(inputs, outputs)(*arrays)
-    found = natively(inputs, outputs, arrays, [np.shape(x) for x in expected])
+    found = natively(inputs, outputs, arrays)
     if tolerance is None:
         tolerance = 2e-4 if any(array.dtype == "float32" for array in arrays) else 1e-9
     for output, ours, theirs in zip(outputs, found, expected):
-        assert ours.dtype == output.dtype
+        assert (ours.dtype, ours.shape) == (output.dtype, np.shape(theirs))
         if ours.dtype.kind != "f":
             np.testing.assert_array_equal(ours, theirs)
             continue

@@ -130,7 +130,7 @@ def test_the_fused_operations_of_theano():
 def test_integer_division_by_zero_is_an_error():
     x = T.lvector()
     with pytest.raises(ZeroDivisionError):
-        natively([x], [7 // x], [np.array([1, 0])], [(2,)])
+        natively([x], [7 // x], [np.array([1, 0])])
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
@@ -149,7 +149,7 @@ def test_reductions_keep_nan_and_infinity(dtype):
 def test_long_float32_sums_do_not_drift():
     x = T.fmatrix()
     values = np.full((1_000_003, 3), 0.1, "float32")
-    total, columns = natively([x], [x.sum(), x.sum(0)], [values], [(), (3,)])
+    total, columns = natively([x], [x.sum(), x.sum(0)], [values])
     np.testing.assert_allclose([total / 3, *columns], values[:, 0].sum(dtype="float64"), rtol=2e-7)
 
 
@@ -163,7 +163,7 @@ def test_accuracy_of_vector_functions(name, dtype):
     values = values[values > {"log": 0, "log1p": -1}.get(name, -np.inf)]
     values = values[values < largest] if "exp" in name else values
     x = variable_for(values)
-    (found,) = natively([x], [getattr(T, name)(x)], [values], [values.shape])
+    (found,) = natively([x], [getattr(T, name)(x)], [values])
     exact = np.array([getattr(math, name)(value) for value in values.tolist()])
     errors = abs(found - exact) / np.spacing(abs(exact).astype(dtype))
     assert errors[abs(exact) > np.finfo(dtype).tiny].max() <= 4 + ("erf" in name)
@@ -180,7 +180,7 @@ def test_accuracy_of_sines_softplus_and_powers(dtype, target, monkeypatch):
     arrays = [angles, a, abs(a), b / 5]
     x, y, base, exponent = inputs = list(map(variable_for, arrays))
     outputs = [T.sin(x), T.cos(x), softplus(y), base**exponent]
-    found = natively(inputs, outputs, arrays, [angles.shape] * 4)
+    found = natively(inputs, outputs, arrays)
     x, y, base, exponent = (array.astype(float) for array in arrays)
     for ours, exact in zip(found, [np.sin(x), np.cos(x), np.logaddexp(0, y), base**exponent]):
         normal = (abs(exact) > 1e-37) & (abs(exact) < 1e38)
@@ -206,7 +206,7 @@ def test_products_of_any_size_and_layout(seed, monkeypatch):
     dtype = FLOATS[seed % 2]
     a, b = (in_odd_layout(rng.randn(*shape).astype(dtype), rng) for shape in ((m, k), (k, n)))
     x, y = variable_for(a), variable_for(b)
-    products = natively([x, y], [T.dot(x, y), T.dot(y.T, x.T)], [a, b], [(m, n), (n, m)])
+    products = natively([x, y], [T.dot(x, y), T.dot(y.T, x.T)], [a, b])
     for found in (products[0], products[1].T):
         np.testing.assert_allclose(found, a.astype(float) @ b, atol=2e3 * np.finfo(dtype).eps)
 
@@ -248,13 +248,13 @@ def test_an_index_out_of_range_raises(index):
     arrays = [np.ones((4, 4)), np.array([0, index, 1, 1])]
     for picked in (x[i], x[:, i], x[T.arange(4), i], T.inc_subtensor(x[i], 1)):
         with pytest.raises(IndexError, match="size 4"):
-            natively([x, i], [picked.sum()], arrays, [()])
+            natively([x, i], [picked.sum()], arrays)
 
 
 def test_a_masked_nan_stays_out_of_the_gradient():
     w, y = T.dvector(), T.dvector()
     loss = T.switch(T.isnan(y), 0, (w - y) ** 2).sum()
-    (found,) = natively([w, y], [lib.grad(loss, w)], [np.ones(2), np.array([np.nan, 3])], [(2,)])
+    (found,) = natively([w, y], [lib.grad(loss, w)], [np.ones(2), np.array([np.nan, 3])])
     np.testing.assert_array_equal(found, [0, -4])
 
 
@@ -262,28 +262,28 @@ def test_unstable_spellings_are_stabilized():
     x = T.fvector()
     losses = [T.log(1 + T.exp(x)).sum(), -T.log(sigmoid(-x)).sum(), -T.log(1 - sigmoid(x)).sum()]
     outputs = [*losses, *(lib.grad(loss, x) for loss in losses), T.log(T.exp(x).sum())]
-    found = natively([x], outputs, [np.float32([200, -200])], [()] * 3 + [(2,)] * 3 + [()])
+    found = natively([x], outputs, [np.float32([200, -200])])
     np.testing.assert_allclose(np.hstack(found), [200] * 3 + [1, 0] * 3 + [200], atol=1e-6)
 
 
 def test_undeclared_broadcasting_is_refused():
     a, b = T.dmatrix(), T.dmatrix()
     with pytest.raises(ValueError, match="don't match"):
-        natively([a, b], [a + b], [np.ones((1, 3)), np.ones((2, 3))], [(2, 3)])
+        natively([a, b], [a + b], [np.ones((1, 3)), np.ones((2, 3))])
 
 
 def test_a_branch_that_fails_for_this_shape_is_left_to_the_library():
     x = T.dvector()
     chosen = graph.library_of(x).ifelse(x.shape[0] > 6, x[6], x[0])
-    assert natively([x], [chosen], [np.arange(7.0)], [()]) == [6]
+    assert natively([x], [chosen], [np.arange(7.0)]) == [6]
     with pytest.raises(Unsupported, match="ifelse"):
-        natively([x], [chosen], [np.ones(3)], [()])
+        natively([x], [chosen], [np.ones(3)])
 
 
 def test_an_unsupported_operation_is_named():
     x = T.dvector()
     with pytest.raises(Unsupported, match="Sort"):
-        natively([x], [T.sort(x)], [np.ones(3)], [(3,)])
+        natively([x], [T.sort(x)], [np.ones(3)])
 
 
 def test_writes_over_a_join_keep_their_order():
@@ -308,7 +308,7 @@ def test_batch_normalization():
 def test_a_term_with_a_zero_coefficient_is_dropped():
     x, y = T.dvector(), T.dvector()
     arrays = [np.ones(2), np.array([np.nan, 1])]
-    assert natively([x, y], [x.sum() + 0 * (y**2).sum()], arrays, [()]) == [2]
+    assert natively([x, y], [x.sum() + 0 * (y**2).sum()], arrays) == [2]
 
 
 def test_only_graphs_that_may_need_stabilizing_are_rewritten(monkeypatch):
@@ -335,3 +335,23 @@ def test_reductions_down_the_columns_of_a_large_array(shape, dtype):
 
     rng = np.random.RandomState(0)
     compare(build, rng.randn(*shape).astype(dtype), rng.randn(shape[-2]).astype(dtype))
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_logarithms_are_exact_at_powers_of_their_base(dtype):
+    powers = np.arange(11)
+    tens, twos = (np.array(base**powers, dtype) for base in (10.0, 0.125))
+    a, b = variable_for(tens), variable_for(twos)
+    found = natively([a, b], [T.log10(a), T.log2(b)], [tens, twos])
+    np.testing.assert_array_equal(found, [powers, -3 * powers])
+
+
+def test_the_types_that_a_reduction_names():
+    def build(x):
+        return [
+            x.sum(dtype="int64", acc_dtype="float64"),
+            (x * 1e9).sum(dtype="float32"),
+            x // np.inf,
+        ]
+
+    compare(build, np.array([0.6, 0.6, 0.6, -1, 1]))

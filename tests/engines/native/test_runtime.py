@@ -2,6 +2,8 @@
 
 import gc
 import logging
+import multiprocessing
+import os
 import threading
 
 import numpy as np
@@ -14,7 +16,7 @@ from support import PLAIN, THEANO, T, cross_entropy, dropout, lib, regression, s
 import downhill
 from downhill import graph
 from downhill.engines import Step, Unsupported
-from downhill.engines.native.runtime import executable, program
+from downhill.engines.native.runtime import compiler, executable, program
 
 
 def step_of(updates, inputs=(), output=None):
@@ -164,7 +166,7 @@ def test_threads_change_no_bit_of_a_long_sum(monkeypatch):
     x, values, sums = T.dvector(), np.random.RandomState(0).randn(300_007), set()
     for count in (1, 2, 3, 7):
         monkeypatch.setattr(executable, "thread_count", lambda count=count: count)
-        sums.add(float(natively([x], [T.exp(x).sum()], [values], [()])[0]))
+        sums.add(float(natively([x], [T.exp(x).sum()], [values])[0]))
     assert list(sums) == [pytest.approx(np.exp(values).sum(), rel=1e-13)]
 
 
@@ -174,7 +176,7 @@ def test_ctrl_c_cannot_land_inside_llvm():
     gc.collect()  # or Numba's garbage might call it
     ffi.register_lock_callback(*callbacks)
     try:
-        assert natively([x], [x * 0.31415], [np.ones(1)], [(1,)]) == [0.31415]
+        assert natively([x], [x * 0.31415], [np.ones(1)]) == [0.31415]
     finally:
         ffi.unregister_lock_callback(*callbacks)
     assert callers and threading.main_thread() not in callers
@@ -186,7 +188,7 @@ def test_it_works_when_no_thread_can_be_started(monkeypatch):
 
     monkeypatch.setattr(threading.Thread, "start", refuse)
     x = T.dvector()
-    (total,) = natively([x], [T.tanh(x * 0.27182).sum()], [np.ones(200_000)], [()])
+    (total,) = natively([x], [T.tanh(x * 0.27182).sum()], [np.ones(200_000)])
     assert total == pytest.approx(200_000 * np.tanh(0.27182))
 
 
@@ -250,4 +252,56 @@ def test_a_deep_graph_needs_no_deep_recursion():
     expected = start = np.array([0.3, 1.0])
     for _ in range(400):
         y, expected = T.sin(y), np.sin(expected)
-    np.testing.assert_allclose(natively([x], [y], [start], [(2,)])[0], expected)
+    np.testing.assert_allclose(natively([x], [y], [start])[0], expected)
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda s, x: s.normal((2,), 0, -x) if THEANO else s.normal(0, -x, size=2),
+        lambda s, x: s.binomial(n=1, p=x, size=(2,)),
+        lambda s, x: s.uniform((2,), x, 0) if THEANO else s.uniform(x, 0, size=2),
+    ],
+)
+def test_draws_refuse_impossible_parameters(draw):
+    x = T.dscalar()
+    with pytest.raises(ValueError, match="can't draw"):
+        natively([x], [draw(stream(), x)], [np.array(1.5)])
+
+
+def test_a_tiny_probability_is_not_rounded_up():
+    hits = stream().binomial(n=1, p=1e-12, size=(2**20,)).sum()
+    step = step_of({shared(0.0): hits}, output=hits)
+    step.updates.update(step.library.implicit_updates([hits]))
+    assert not run(step, [], steps=128).any()  # at 2 ** -24 there would be 8
+
+
+def test_code_is_freed_with_its_program(monkeypatch):
+    monkeypatch.setattr(compiler, "_SPARE_UNITS", 1)
+    x, counts = T.dvector(), []
+    for size in range(1000, 1005):
+        natively([x], [x + 1], [np.ones(size)])
+        gc.collect()
+        counts.append(len(compiler.compiler()._units))
+    assert counts[-1] <= counts[0]
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_fork_while_another_thread_compiles():
+    def compile_for(*sizes):
+        x = T.dvector()
+        for size in sizes:
+            natively([x], [T.tanh(x)], [np.ones(size)])
+
+    compile_for(2000)
+    thread = threading.Thread(target=compile_for, args=range(2001, 2016))
+    thread.start()
+    context = multiprocessing.get_context("fork")
+    children = [context.Process(target=compile_for, args=[99], daemon=True) for _ in range(3)]
+    for child in children:
+        thread.join(0.03)
+        child.start()
+    for job in (thread, *children):
+        job.join(30)
+    assert [child.exitcode for child in children] == [0, 0, 0]

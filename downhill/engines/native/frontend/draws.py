@@ -11,7 +11,7 @@ import numpy as np
 from ...program import Unsupported
 from .. import tensor as t
 from ..tensor import Tensor, apply
-from .context import as_tensor, known
+from .context import Context, as_tensor, known
 
 
 class Generator(NamedTuple):
@@ -67,7 +67,9 @@ def _normal(bits: _Bits, dtype: Any, mean: Any, deviation: Any) -> Tensor:
 
 
 def _bernoulli(bits: _Bits, dtype: Any, p: Any) -> Tensor:
-    return bits.uniform("float32") < as_tensor(p, "float32")
+    """One further number, the same for all elements, supplies the bits beyond the 24th."""
+    rest = _Bits(Generator(bits.key ^ 1, bits.count // 8), ()).uniform("float64") * 2.0**-24
+    return bits.uniform("float32") - as_tensor(p, "float32") < -t.cast(rest, "float32")
 
 
 def _binomial(bits: _Bits, dtype: Any, n: Any, p: Any) -> Tensor:
@@ -90,8 +92,22 @@ _DISTRIBUTIONS: dict[str, Callable[..., Tensor]] = {
 }
 
 
+def _is_not_probability(*parameters: Tensor) -> Tensor:
+    return ((parameters[-1] >= 0) & (parameters[-1] <= 1)) ^ True
+
+
+#: The parameters that NumPy refuses, and how to say so.
+_INVALID: dict[str, tuple[Callable[..., Tensor], str]] = {
+    "uniform": (lambda low, high: low > high, "low > high"),
+    "normal": (lambda mean, deviation: deviation < 0, "scale < 0"),
+    "bernoulli": (_is_not_probability, "p < 0, p > 1 or p is NaN"),
+    "binomial": (_is_not_probability, "p < 0, p > 1 or p is NaN"),
+    "integers": (lambda low, high: low >= high, "low >= high"),
+}
+
+
 def draw(
-    distribution: str, generator: Any, size: Any, parameters: list[Any], output: Any
+    context: Context, distribution: str, generator: Any, size: Any, parameters: list, output: Any
 ) -> list[Any]:
     """The generator's next state, and the values of the variable `output`."""
     if distribution not in _DISTRIBUTIONS or not isinstance(generator, Generator):
@@ -100,6 +116,10 @@ def draw(
     shape = shape if size is None else tuple(known(size))
     if len(shape) != output.ndim:
         raise Unsupported("draws whose size doesn't cover all their axes")
+    invalid, problem = _INVALID[distribution]
+    common = np.result_type("float32", *(p.dtype for p in parameters))
+    error = ValueError(f"can't draw from the {distribution} distribution: {problem}")
+    context.forbid(invalid(*(as_tensor(p, common) for p in parameters)), error)
     values = _DISTRIBUTIONS[distribution](_Bits(generator, shape), output.dtype, *parameters)
     following = Generator(generator.key, generator.draws + 1)
     return [following, t.broadcast(t.cast(values, output.dtype), shape)]

@@ -61,7 +61,10 @@ def _modulo(x: Tensor, y: Tensor) -> Tensor:
 
 def _floor_divide(x: Tensor, y: Tensor) -> Tensor:
     if x.dtype.kind == "f":
-        return where(t.equal(y, 0), x / y, apply("rint", (x - _modulo(x, y)) / y))
+        rest = apply("libm", x, y, attr="fmod")
+        whole = apply("rint", (x - rest) / y)
+        below = apply("not_equal", rest, 0) & ((rest < 0) ^ (y < 0))
+        return where(t.equal(y, 0), x / y, where(below, whole - 1, whole))
     quotient = _truncated_quotient(x, y)
     inexact = apply("not_equal", quotient * y, x)
     return where(inexact & ((x < 0) ^ (y < 0)), quotient - 1, quotient)
@@ -98,7 +101,26 @@ def _x_log_y(x: Tensor, y: Tensor) -> Tensor:
     return where(t.equal(x, 0), 0, x * apply("log", y))
 
 
-_OWN_NAMES = ("Exp", "Expm1", "Log", "Log1p", "Tanh", "Sin", "Cos", "Erf", "Erfc", "Sqrt")
+def _subtract(x: Tensor, y: Tensor) -> Tensor:
+    if x.value == 1 and y.op == "sigmoid":
+        return apply("sigmoid", -y.args[0])
+    return x - y
+
+
+_OWN_NAMES = (
+    "Exp",
+    "Expm1",
+    "Log",
+    "Log1p",
+    "Log2",
+    "Log10",
+    "Tanh",
+    "Sin",
+    "Cos",
+    "Erf",
+    "Erfc",
+    "Sqrt",
+)
 _C_NAMES = {
     **{name: name.lower() for name in ("Tan", "Sinh", "Cosh")},
     **{f"Arc{name}": f"a{name.lower()}" for name in ("Sin", "Cos", "Tan", "Sinh", "Cosh", "Tanh")},
@@ -113,7 +135,7 @@ ARITHMETIC: dict[str, Callable[..., Tensor]] = {
     **dict.fromkeys(["Identity", "Cast", "Real", "Conj"], lambda x: x),
     **dict.fromkeys(["Sgn", "Sign"], _sign),
     **dict.fromkeys(["Inv", "Reciprocal"], lambda x: 1 / x),
-    **dict.fromkeys(["Sigmoid", "ScalarSigmoid"], lambda x: 1 / (1 + apply("exp", -x))),
+    **dict.fromkeys(["Sigmoid", "ScalarSigmoid"], _op("sigmoid")),
     **dict.fromkeys(["Softplus", "ScalarSoftplus"], _op("softplus")),
     "Add": _variadic("add", "bitwise_or"),
     "Mul": _variadic("multiply", "bitwise_and"),
@@ -123,7 +145,7 @@ ARITHMETIC: dict[str, Callable[..., Tensor]] = {
     "OR": _variadic("bitwise_or", "bitwise_or"),
     "XOR": operator.xor,
     "Invert": lambda x: x ^ -1,
-    "Sub": operator.sub,
+    "Sub": _subtract,
     "TrueDiv": operator.truediv,
     "IntDiv": _floor_divide,
     "Mod": _modulo,
@@ -134,8 +156,6 @@ ARITHMETIC: dict[str, Callable[..., Tensor]] = {
     "Clip": lambda x, low, high: where(x < low, low, where(x > high, high, x)),
     "RoundHalfToEven": _rounding("rint"),
     "RoundHalfAwayFromZero": lambda x: apply("libm", x, attr="round"),
-    "Log2": lambda x: apply("log", x) / math.log(2),
-    "Log10": lambda x: apply("log", x) / math.log(10),
     "Log1mexp": _log1mexp,
     "Psi": _digamma,
     "XlogX": lambda x: _x_log_y(x, x),

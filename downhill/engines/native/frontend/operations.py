@@ -206,12 +206,19 @@ _REDUCTIONS = {
 @_translates(" ".join(_REDUCTIONS))
 def _reduce(context: Context, node: Any, x: Tensor) -> Tensor:
     name, axes = context.library.operation(node), _axes(node, x)
-    x = t.cast(x, node.outputs[0].dtype)
+    dtype = node.outputs[0].dtype
+    if not x.dtype == dtype == "float32":  # for which `t.reduce` decides by the length
+        x = t.cast(x, getattr(node.op, "acc_dtype", None) or dtype)
     if name == "ProdWithoutZeros":  # which is 0 if there are only zeros
         nonzero = t.cast(x, bool)
         product = t.reduce("multiply", t.where(nonzero, x, 1), axes)
-        return _without(t.where(t.reduce("maximum", nonzero, axes), product, 0), axes)
-    return _without(t.reduce(_REDUCTIONS[name], x, axes), axes)
+        total = t.where(t.reduce("maximum", nonzero, axes), product, 0)
+    elif getattr(node.op, "initial", False) and not x.size:
+        shape = [1 if axis in axes else n for axis, n in enumerate(x.shape)]
+        total = t.fill(node.op.initial_value(dtype), dtype, shape)
+    else:
+        total = t.reduce(_REDUCTIONS[name], x, axes)
+    return t.cast(_without(total, axes), dtype)
 
 
 @_translates("Argmax")

@@ -15,10 +15,11 @@ from ....graph import Library, Variable
 from ..tensor import Tensor
 
 _ARITHMETIC = "Add Sub Neg Abs Sgn Sign Sqr Tanh Sin Cos Maximum Minimum Clip Softmax LogSoftmax"
+_SIGMOIDS = "Sigmoid ScalarSigmoid"  # translating 1 - sigmoid(x) stabilizes it
 _TESTS = "LT GT LE GE EQ NEQ AND OR Invert"
 _REDUCTIONS = "Sum Max Min Argmax MaxAndArgmax Any All"
 _MOVES = "Identity Cast Second Alloc DimShuffle Reshape Join Split Shape Shape_i SpecifyShape"
-_PLAIN = frozenset(f"{_ARITHMETIC} {_TESTS} {_REDUCTIONS} {_MOVES}".split())
+_PLAIN = frozenset(f"{_ARITHMETIC} {_SIGMOIDS} {_TESTS} {_REDUCTIONS} {_MOVES}".split())
 
 
 def is_plain(library: Library, node: Any, args: list[Any]) -> bool:

@@ -75,8 +75,7 @@ class Translator:
                     raise Unsupported("scan")
             self._simplified = library.simplify(self._model)
         context = Context(library)
-        used, (inputs, outputs) = self._simplified
-        return context, _walk(context, outputs, {v: leaves[x] for v, x in zip(inputs, used)})
+        return context, _walk(context, self._simplified, dict(leaves))
 
 
 def _walk(context: Context, outputs: Sequence[Variable], values: Values) -> list[Any]:
@@ -118,7 +117,7 @@ def _translate(context: Context, node: Any, args: list[Any]) -> list[Any]:
             given[p] if p in given else _walk(context, [p], given)[0] for p in random.parameters
         ]
         size = None if random.shape is None else given[random.shape]
-        return draw(random.distribution, args[0], size, parameters, node.outputs[-1])
+        return draw(context, random.distribution, args[0], size, parameters, node.outputs[-1])
     inner = None if name in TRANSLATIONS else library.inner_graph(node)
     if inner is not None:
         return _walk(context, inner.outputs, dict(zip(inner.inputs, args)))

@@ -80,6 +80,16 @@ def _exp(x: Tensor) -> Tensor:
     return _fma(p, scale, scale) * _power_of_two(n - half, x.dtype)
 
 
+def _sigmoid(x: Tensor) -> Tensor:
+    """Written so that the sigmoids of x and of -x share all but the last step."""
+    lowest = (1 - np.finfo(x.dtype).maxexp) * math.log(2)  # where the power of two becomes 0
+    size = abs(x.args[0] if x.op == "negative" else x)
+    n, p = _reduce_exponent(apply("maximum", -size, lowest))
+    small = _fma(p, _power_of_two(n, x.dtype), _power_of_two(n, x.dtype))
+    large = 1 / (1 + small)
+    return where(x < 0, small * large, large)
+
+
 def _moderate_expm1(x: Tensor) -> Tensor:
     n, p = _reduce_exponent(x)
     scale = _power_of_two(n, x.dtype)
@@ -129,6 +139,13 @@ def _softplus(x: Tensor) -> Tensor:
 def _or_libm(usual: Tensor, value: Tensor, name: str, *args: Tensor) -> Tensor:
     """`value` if the arguments are `usual`, and otherwise what C's function makes of them."""
     return Tensor("rare_libm", (usual, value, *args), (), value.dtype, name)
+
+
+def _log_to_base(base: int, x: Tensor) -> Tensor:
+    """C's function is exact at the powers of the base, so it decides near them."""
+    value = _log(x) / math.log(base)
+    apart = abs(value - apply("rint", value)) > abs(value) * (8 * np.finfo(x.dtype).eps)
+    return _or_libm(apart, value, f"log{base}", x)
 
 
 def _sine(name: str, x: Tensor) -> Tensor:
@@ -193,6 +210,9 @@ _FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "tanh": _tanh,
     "log": _log,
     "log1p": _log1p,
+    "log2": partial(_log_to_base, 2),
+    "log10": partial(_log_to_base, 10),
+    "sigmoid": _sigmoid,
     "softplus": _softplus,
     "sin": partial(_sine, "sin"),
     "cos": partial(_sine, "cos"),

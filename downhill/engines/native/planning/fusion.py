@@ -5,7 +5,7 @@ A step first computes its outputs, then may halt, and only after that changes an
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from math import prod
 from typing import Union
@@ -35,10 +35,7 @@ class Loop:
     def welcomes(self, new: Statement) -> bool:
         if self.scatters or new.loop != self.shape or len(self.statements) >= _MOST_STATEMENTS:
             return False
-        if new.reduced and self.reduced not in ((), new.reduced):
-            return False
-        touched = {x for s in self.statements for x in (s.tensor, *s.reads)}
-        return not new.loop or any(x in touched and x.size >= prod(new.loop) for x in new.reads)
+        return not new.reduced or self.reduced in ((), new.reduced)
 
 
 @dataclass(eq=False)
@@ -105,6 +102,8 @@ class _Scheduler:
         self.partial: set[Tensor] = set()  # not complete until their stage has ended
         #: For each array, the first stage that may overwrite it.
         self.free_from: dict[Cell, int] = {}
+        #: The loops that read or write each tensor. Those with no axes are also under None.
+        self.touching: defaultdict[Tensor | None, set[int]] = defaultdict(set)
         self.barrier = 0  # no stage before this one takes further statements
 
         # New values go through copies, so that all are computed before any is written. Where that
@@ -174,22 +173,32 @@ class _Scheduler:
         for x, aligned in statement.reads.items():
             if x in self.made_in:
                 earliest = max(earliest, self.made_in[x] + (not aligned or x in self.partial))
-        for index in range(earliest, len(self.stages)):
+        # Sharing a loop pays if it saves reading a whole array, or if there is no loop to run.
+        shared: list = [x for x in statement.reads if x.size >= prod(statement.loop)]
+        loops = {i for x in (shared if statement.loop else [None]) for i in self.touching[x]}
+        for index in sorted(i for i in loops if i >= earliest):
             stage = self.stages[index]
             if isinstance(stage, Loop) and stage.welcomes(statement):
                 stage.statements.append(statement)
-                self._note_reads(index, statement.reads)
+                self._note_statement(index, statement)
                 return index
+        if not statement.loop:
+            self.touching[None].add(len(self.stages))
         return self._append(Loop([statement]))
 
     def _append(self, stage: Stage) -> int:
         self.stages.append(stage)
         index = len(self.stages) - 1
         if isinstance(stage, Loop):
-            self._note_reads(index, stage.statements[0].reads)
+            self._note_statement(index, stage.statements[0])
         elif isinstance(stage, Product):
             self._note_reads(index, {load.attr[0]: False for load in stage.operands})
         return index
+
+    def _note_statement(self, index: int, statement: Statement) -> None:
+        self._note_reads(index, statement.reads)
+        for x in (statement.tensor, *statement.reads):
+            self.touching[x].add(index)
 
     def _note_reads(self, index: int, reads: dict[Tensor, bool]) -> None:
         for x, aligned in reads.items():

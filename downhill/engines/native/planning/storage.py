@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left, insort
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -100,15 +101,16 @@ class Storage:
         stages = [[cell for cell in cells if cell in self.sizes] for cells in used]
         last = {cell: i for i, cells in enumerate(stages) for cell in cells}
         offsets: dict[Cell, int] = {}
-        live: list[Cell] = []
+        live: list[tuple[int, int]] = []  # the extents in use, in order
         for i, cells in enumerate(stages):
-            live = [cell for cell in live if last[cell] >= i]
             for cell in (cell for cell in cells if cell not in offsets):
                 offset = 0
-                for other in sorted(live, key=offsets.__getitem__):
-                    if offset + self.sizes[cell] <= offsets[other]:
+                for start, stop in live:
+                    if offset + self.sizes[cell] <= start:
                         break
-                    offset = offsets[other] + self.sizes[other]
+                    offset = stop
                 offsets[cell] = offset
-                live.append(cell)
+                insort(live, (offset, offset + self.sizes[cell]))
+            for cell in {cell for cell in cells if last[cell] == i}:
+                del live[bisect_left(live, (offsets[cell], offsets[cell] + self.sizes[cell]))]
         return offsets, max((offsets[cell] + self.sizes[cell] for cell in offsets), default=0)

@@ -1,4 +1,4 @@
-"""LLVM, by way of llvmlite. Equal kernels are compiled once in a process.
+"""LLVM, by way of llvmlite. Programs share the code of equal kernels.
 
 llvmlite is only called on threads of our own: Ctrl-C inside it would leave its lock held.
 """
@@ -6,11 +6,12 @@ llvmlite is only called on threads of our own: Ctrl-C inside it would leave its 
 from __future__ import annotations
 
 import ctypes
-import itertools
 import os
 import threading
-from collections.abc import Iterable, Sequence
-from functools import cache, partial
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from typing import Any
 
 import llvmlite.binding as llvm
 from llvmlite.binding import ffi
@@ -18,10 +19,35 @@ from llvmlite.binding import ffi
 from ..codegen.loops import write_loop
 from ..codegen.products import write_product
 from ..planning.kernels import Kernel, LoopKernel
+from ..tensor import Tensor, in_order
 from .threads import side_by_side, thread_count
 
 _FEATURES = {"generic": "", "avx2": "+avx2,+fma"}
 _KERNELS_PER_THREAD = 2  # at least, or starting the thread's compiler doesn't pay
+_SPARE_UNITS = 8  # kept though unused, since a sweep builds the same model again and again
+
+# A child that is forked while another thread compiles would find LLVM's locks held for ever.
+_lock = threading.Lock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
+
+
+def _in_llvm(function: Callable[..., Any], *args: Any) -> Any:
+    def locked(args: tuple) -> Any:
+        with _lock:
+            return function(*args)
+
+    return side_by_side(locked, [args])[0]
+
+
+class _Unit:
+    """Functions that were compiled together, and are freed together."""
+
+    def __init__(self, engine: llvm.ExecutionEngine, addresses: dict[Any, int]) -> None:
+        self.engine, self.addresses = engine, addresses
+        self.users: list[weakref.ref] = []
 
 
 class Compiler:
@@ -37,31 +63,50 @@ class Compiler:
         wide = "+avx512f" in self._features
         self.vector_bytes = 64 if wide else 32 if "+avx2" in self._features else 16
         self.registers = 16 if self.is_x86 and not wide else 32
-        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), self._target())
-        self._addresses: dict[tuple, int] = {}
-        self._numbers = itertools.count()
-        self._lock = threading.Lock()
+        self._units: list[_Unit] = []  # the most recently used comes last
+        self._permanent: list[_Unit] = []
 
-    def load(self, modules: Sequence[str], names: Sequence[str]) -> list[int]:
-        """Compile `modules` side by side, and return the addresses of the named functions."""
-        codes = side_by_side(self._compile, modules)
-        return side_by_side(partial(self._link, codes), [names])[0]
+    def load(self, assembly: str, names: Sequence[str]) -> list[int]:
+        """The addresses of the named functions, which are never freed."""
+        unit = _in_llvm(self._link, [assembly], dict(zip(names, names)))
+        self._permanent.append(unit)
+        return list(unit.addresses.values())
 
-    def _link(self, codes: Sequence[bytes], names: Sequence[str]) -> list[int]:
-        for code in codes:
-            self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-        self._engine.finalize_object()
-        return [self._engine.get_function_address(name) for name in names]
+    def kernels(self, kernels: Sequence[Kernel], user: object) -> list[int]:
+        """The address of each kernel's code, which lasts as long as `user` does."""
+        return _in_llvm(self._kernels, kernels, weakref.ref(user))
 
-    def kernels(self, kernels: Sequence[Kernel]) -> list[int]:
-        """The address of each kernel's code."""
+    def _kernels(self, kernels: Sequence[Kernel], user: weakref.ref) -> list[int]:
         keys = list(map(_key, kernels))
-        with self._lock:
-            new = {key: kernel for key, kernel in zip(keys, kernels) if key not in self._addresses}
-            if new:
-                names = [f"downhill_{next(self._numbers)}" for _ in new]
-                self._addresses.update(zip(new, self.load(_modules(new.values(), names), names)))
-        return [self._addresses[key] for key in keys]
+        new, addresses = dict(zip(keys, kernels)), {}
+        used = [unit for unit in self._units if not new.keys().isdisjoint(unit.addresses)]
+        for unit in used:
+            addresses.update(unit.addresses)
+        new = {key: kernel for key, kernel in new.items() if key not in addresses}
+        if new:
+            names = [f"downhill_{i}" for i in range(len(new))]
+            used.append(self._link(_modules(new.values(), names), dict(zip(new, names))))
+            addresses.update(used[-1].addresses)
+        for unit in used:
+            unit.users.append(user)
+        self._units = [*(unit for unit in self._units if unit not in used), *used]
+        self._free_unused()
+        return [addresses[key] for key in keys]
+
+    def _free_unused(self) -> None:
+        for unit in self._units:
+            unit.users = [user for user in unit.users if user() is not None]
+        for unit in [unit for unit in self._units if not unit.users][:-_SPARE_UNITS]:
+            self._units.remove(unit)
+            unit.engine.close()
+
+    def _link(self, modules: Sequence[str], names: dict[Any, str]) -> _Unit:
+        codes = side_by_side(self._compile, modules)
+        engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), self._target())
+        for code in codes:
+            engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        engine.finalize_object()
+        return _Unit(engine, {key: engine.get_function_address(n) for key, n in names.items()})
 
     def _target(self) -> llvm.TargetMachine:
         target = llvm.Target.from_triple(self._triple)
@@ -75,10 +120,20 @@ class Compiler:
                 return _machine_code(target, module)
 
 
-def _key(kernel: Kernel) -> tuple:
+def _key(kernel: Kernel) -> str:
     """All that a kernel's code depends on: not which arrays it is given."""
-    fields = {**vars(kernel), "cells": len(kernel.cells)}.values()
-    return tuple(tuple(field) if isinstance(field, list) else field for field in fields)
+    numbers: dict[Tensor, int] = {}
+
+    def spelled(field: Any) -> Any:
+        if not isinstance(field, Tensor):
+            return list(map(spelled, field)) if isinstance(field, (list, tuple)) else field
+        order = in_order([field], lambda x: () if x in numbers else x.args)
+        new = [x for x in order if x not in numbers]
+        numbers.update(zip(new, range(len(numbers), len(numbers) + len(new))))
+        parts = [(x.op, x.dtype.char, x.attr, [numbers[arg] for arg in x.args]) for x in new]
+        return parts, numbers[field]
+
+    return repr(spelled([*{**vars(kernel), "cells": len(kernel.cells)}.values()]))
 
 
 def _modules(kernels: Iterable[Kernel], names: Sequence[str]) -> list[str]:
@@ -111,7 +166,7 @@ def _machine_code(target: llvm.TargetMachine, module: llvm.ModuleRef) -> bytes:
 def _compiler(cpu: str | None) -> Compiler:
     if cpu and cpu not in _FEATURES:
         raise ValueError(f"DOWNHILL_CPU must be {' or '.join(_FEATURES)}, or unset; found {cpu!r}")
-    return side_by_side(Compiler, [cpu])[0]
+    return _in_llvm(Compiler, cpu)
 
 
 def compiler() -> Compiler:

@@ -208,7 +208,7 @@ class Driver:
         pieces = _X86 if compiler.is_x86 else dict.fromkeys(_X86, "")
         give_way = "call i32 @sched_yield()" if os.name == "posix" else ""
         assembly = _ASSEMBLY.format(words=_WORDS_PER_MAILBOX, give_way=give_way, **pieces)
-        run, work = compiler.load([assembly + _DECLARATIONS], ["downhill_run", "downhill_work"])
+        run, work = compiler.load(assembly + _DECLARATIONS, ["downhill_run", "downhill_work"])
         word = ctypes.c_int64
         self._run = ctypes.CFUNCTYPE(word)(run)  # with no argument types to convert to, for speed
         self._work = ctypes.CFUNCTYPE(None, word, word, word)(work)

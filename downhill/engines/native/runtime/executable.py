@@ -59,7 +59,7 @@ class Executable:
             for cells in used
         ]
         compiled = [k for k in kernels if not isinstance(k, Pause)]
-        code = dict(zip(compiled, compiler.kernels(compiled)))
+        code = dict(zip(compiled, compiler.kernels(compiled, self)))
         entries = [
             (0, table, 0) if isinstance(k, Pause) else (code[k], table, k.parts)
             for k, table in zip(kernels, map(ctypes.addressof, self._tables))

@@ -106,7 +106,7 @@ class NativeProgram(Program):
             if order is not None and order is not self._order.array:
                 self._order.hold(order)
         for generator, slot in self._generators.items():
-            slot.array[:steps] = draw_keys(generator, steps)
+            slot.array[:steps] = draw_keys(generator, steps, self._step.advances(generator))
         self.arrays = variant.arrays
         done = self._execute(variant, steps)
         return (self._first_row if done == 1 else self._log.array[:done]).copy()
@@ -172,7 +172,8 @@ class NativeProgram(Program):
         if key not in self._variants:
             if len(self._variants) >= MOST_SHAPES:
                 return None
-            self._variants[key] = self._compile(batches)
+            with t.scope():
+                self._variants[key] = self._compile(batches)
         variant = self._recent[size, order is None] = self._variants[key]
         return variant
 

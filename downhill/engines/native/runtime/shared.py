@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from copy import deepcopy
 from operator import is_, itemgetter
 from typing import Any
 
@@ -70,9 +71,11 @@ class SharedArrays:
         self.addresses[i] = array.ctypes.data
 
 
-def draw_keys(generator: Variable, count: int) -> np.ndarray:
-    """Advance a generator by `count` keys. How the steps are grouped makes no difference."""
+def draw_keys(generator: Variable, count: int, advance: bool) -> np.ndarray:
+    """A key for each of `count` steps. How the steps are grouped makes no difference."""
     state = generator.container.storage[0]
+    if not advance:
+        state, count = deepcopy(state), 1
     if not isinstance(state, np.ndarray):
         return state.random(count).view(np.uint64)
     # Theano's MRG generator is an array of integers. Its first serves as a counter.
