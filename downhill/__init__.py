@@ -6,24 +6,27 @@ from .adaptive import __all__ as _adaptive
 from .base import Optimizer, build
 from .dataset import Dataset
 from .first_order import NAG, SGD, Momentum, WeightDecay
-from .functional import rule
-from .lbfgs import LBFGS
+from .functional import function, rule
+from .second_order import LBFGS, LM, Newton
 from .shortcuts import minimize
 from .training.result import Result
 
 __version__ = "1.0.0"
 __all__ = [
     "LBFGS",
+    "LM",
     "NAG",
     "SGD",
     "Dataset",
     "Momentum",
+    "Newton",
     "Optimizer",
     "Result",
     "WeightDecay",
     "build",
     "callbacks",
     "constraints",
+    "function",
     "minimize",
     "rule",
     "schedules",

@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import csv
+import io
 import os
 import time
 from math import inf, isfinite, isnan
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import Any, TextIO
 
 from .extras import require
+from .messages import warn
+from .training.state import RunState
 from .training.stopping import Patience
-from .updates.hyper import is_number
-from .updates.options import warn
-
-if TYPE_CHECKING:
-    from .training.run import Run
+from .updates.options import is_number
 
 __all__ = ["CSVLog", "ReduceOnPlateau", "TensorBoard"]
 
@@ -55,7 +54,7 @@ class ReduceOnPlateau:
         self.factor, self.monitor = factor, monitor
         self._plateau, self._cooling = Patience(), 0
 
-    def __call__(self, run: Run) -> None:
+    def __call__(self, run: RunState) -> None:
         if run.epoch == 1:
             self._begin(run)
         if not run.validated or run.premature or run.epoch % run.options.validate_every:
@@ -76,7 +75,7 @@ class ReduceOnPlateau:
         self._plateau.mark = inf if state["mark"] is None else state["mark"]
         self._plateau.failures, self._cooling = state["failures"], state["cooling"]
 
-    def _begin(self, run: Run) -> None:
+    def _begin(self, run: RunState) -> None:
         if self.monitor not in run.valid:
             raise ValueError(
                 f"ReduceOnPlateau: there is no monitor {self.monitor!r}; "
@@ -89,13 +88,11 @@ class ReduceOnPlateau:
             )
         self._plateau, self._cooling = Patience(), 0
 
-    def _cut(self, run: Run) -> None:
+    def _cut(self, run: RunState) -> None:
         factor = self.factor
         if self.min_rate:
             factor = max(factor, self.min_rate / max(run.learning_rate or 0, self.min_rate))
-        # Groups may hold the same shared variable, which must be scaled once.
-        for hyper in {h.offset: h for h in run.optimizer._hypers("learning_rate")}.values():
-            hyper.scale(factor)
+        run.scale_rate(factor)
 
 
 class CSVLog:
@@ -113,7 +110,7 @@ class CSVLog:
         self._keep: int | None = None if append else 0
         self._file: TextIO | None = None
 
-    def __call__(self, run: Run) -> None:
+    def __call__(self, run: RunState) -> None:
         file = self._file or self._open(run.history.columns)
         row = run.history.record(run.history.last).values()
         file.write(",".join("" if isnan(x) else str(x) for x in row) + "\n")
@@ -150,7 +147,9 @@ class CSVLog:
         file = self.path.open("a", buffering=1, newline="", encoding="utf-8")
         file.truncate(keep)
         if not keep:
-            csv.writer(file, lineterminator="\n").writerow(columns)
+            header = io.StringIO()
+            csv.writer(header).writerow(columns)  # which quotes only what could end its own lines
+            file.write(header.getvalue().removesuffix("\r\n") + "\n")
         self._file, self._keep = file, None
         return file
 
@@ -166,7 +165,7 @@ class TensorBoard:
         self.directory = os.fspath(directory)
         self._writer: Any = None
 
-    def __call__(self, run: Run) -> None:
+    def __call__(self, run: RunState) -> None:
         if self._writer is None:
             from tensorboardX import SummaryWriter
 

@@ -21,7 +21,9 @@ __all__ = ["max_norm", "non_negative", "simplex", "unit_norm"]
 Axis = Union[int, tuple[int, ...], None]
 
 
-class _Constraint:
+class Projection:
+    """The base of those here."""
+
     axis: Axis = None
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
@@ -40,6 +42,10 @@ class _Constraint:
         # In float64, where squares don't overflow and long sums stay accurate.
         x = value.astype("float64")
         return self._project(x, graph.library_of(value).tensor).astype(value.dtype)
+
+    def conditions(self, x: Variable) -> tuple[list[Variable], list[Variable]]:
+        """For full-batch solvers: what must be zero, and what mustn't be negative."""
+        raise NotImplementedError
 
     def _project(self, x: Variable, tensor: Any) -> Variable:
         raise NotImplementedError
@@ -60,19 +66,25 @@ class _Constraint:
 
 
 @dataclass(frozen=True)
-class non_negative(_Constraint):
+class non_negative(Projection):
     """Negative elements become 0."""
 
     def __call__(self, value: Variable) -> Variable:
         return graph.library_of(value).tensor.maximum(value, 0)
 
+    def conditions(self, x: Variable) -> tuple[list[Variable], list[Variable]]:
+        return [], [x]
+
 
 @dataclass(frozen=True)
-class max_norm(_Constraint):
+class max_norm(Projection):
     """A vector whose Euclidean norm is over `limit` shrinks to it."""
 
     limit: float = 1
     axis: Axis = -1
+
+    def conditions(self, x: Variable) -> tuple[list[Variable], list[Variable]]:
+        return [], [np.array(self.limit**2, float) - self._sum(x * x)]
 
     def _project(self, x: Variable, tensor: Any) -> Variable:
         limit = np.array(self.limit, float)
@@ -80,10 +92,13 @@ class max_norm(_Constraint):
 
 
 @dataclass(frozen=True)
-class unit_norm(_Constraint):
+class unit_norm(Projection):
     """Each vector is scaled to a Euclidean norm of 1. One of zeros has no direction, and stays."""
 
     axis: Axis = -1
+
+    def conditions(self, x: Variable) -> tuple[list[Variable], list[Variable]]:
+        return [self._sum(x * x) - 1], []
 
     def _project(self, x: Variable, tensor: Any) -> Variable:
         norm = tensor.sqrt(self._sum(x * x))
@@ -91,7 +106,7 @@ class unit_norm(_Constraint):
 
 
 @dataclass(frozen=True)
-class simplex(_Constraint):
+class simplex(Projection):
     """Each vector becomes the nearest one that is non-negative and sums to `total`.
 
     That is ``maximum(x - threshold, 0)``, for a threshold that Newton's method finds exactly,
@@ -107,6 +122,9 @@ class simplex(_Constraint):
     axis: Axis = -1
     rounds: int = 20
 
+    def conditions(self, x: Variable) -> tuple[list[Variable], list[Variable]]:
+        return [self._sum(x) - np.array(self.total, float)], []  # its sign is left to a bound
+
     def _project(self, x: Variable, tensor: Any) -> Variable:
         total = np.array(self.total, float)
         x = x - (x.max(self._axes(x), keepdims=True) if x.ndim else x)
@@ -116,3 +134,30 @@ class simplex(_Constraint):
             threshold = (self._sum(tensor.switch(above, x, 0)) - total) / self._sum(above)
         x = tensor.maximum(x - threshold, 0)
         return x * (total / self._sum(x))
+
+    def within(self, value: Variable, shape: tuple[int, ...], low: Any, high: Any) -> Variable:
+        """The projection when each element also has bounds: ``clip(x - threshold, low, high)``.
+
+        Each round narrows the threshold's range, and so pins more elements (Kiwiel, 2008).
+        """
+        tensor, x = graph.library_of(value).tensor, value.astype("float64")
+        total = np.array(self.total, float)
+        low = np.maximum(0.0 if low is None else low, 0.0)
+        high = np.minimum(total if high is None else high, total)
+        least, most = (np.broadcast_to(b, shape).sum(tuple(self._axes(x))) for b in (low, high))
+        if (least > total * (1 + 1e-6)).any() or (most < total * (1 - 1e-6)).any():
+            raise ValueError(
+                f"bounds: no vector within them sums to {total}, as simplex asks; widen them"
+            )
+        below, above = np.array(-1e300), np.array(1e300)
+        for _ in range(int(self.rounds)):
+            at_low, at_high = x - below <= low, x - above >= high
+            terms = tensor.switch(at_low, low, tensor.switch(at_high, high, x))
+            free = self._sum((~(at_low | at_high)).astype("float64"))
+            threshold = (self._sum(terms) - total) / tensor.maximum(free, 1)
+            settled = tensor.switch(at_low, low, tensor.switch(at_high, high, x - threshold))
+            point = tensor.minimum(tensor.maximum(settled, low), high)
+            excess = self._sum(point - settled)
+            below = tensor.switch(excess > 0, threshold, below)
+            above = tensor.switch(excess < 0, threshold, above)
+        return point.astype(value.dtype)

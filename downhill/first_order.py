@@ -6,7 +6,7 @@ from typing import Any
 
 from .base import Optimizer
 from .graph import Variable
-from .updates.rule import Pairs
+from .updates.rule import Pairs, context_of
 
 
 class SGD(Optimizer):
@@ -16,7 +16,12 @@ class SGD(Optimizer):
     """
 
     def _get_updates_for(self, param: Variable, grad: Variable) -> Pairs:
-        yield param, self.learning_rate * grad
+        yield param, self.learning_rate * _whole(self, grad)
+
+
+def _whole(rule: Optimizer, grad: Variable) -> Variable:
+    """A step along the whole gradient, projected afterwards, is exact under any constraint."""
+    return context_of(rule).builder.unconstrained.get(grad, grad)
 
 
 class Momentum(SGD):
@@ -33,7 +38,7 @@ class Momentum(SGD):
     """
 
     def get_updates(self, **options: Any) -> Pairs:
-        return super().get_updates(**self._options(options, momentum=0.9))
+        return super().get_updates(**{"momentum": 0.9, **options})
 
 
 class NAG(SGD):
@@ -72,13 +77,14 @@ class WeightDecay(SGD):
     """
 
     def get_updates(self, **options: Any) -> Pairs:
-        default = 0 if "weight_decay" in self._options(options) else 1e-4
-        return super().get_updates(**self._options(options, decay_rate=default))
+        default = 0 if "weight_decay" in options else 1e-4
+        return super().get_updates(**{"decay_rate": default, **options})
 
     def _prepare(self, decay_rate: Any = 0, **options: Any) -> None:
         self.decay_rate = decay_rate
         super()._prepare(**options)
 
     def _get_updates_for(self, param: Variable, grad: Variable) -> Pairs:
-        step, decay = self.learning_rate * grad, self._optional("decay_rate")
+        step = self.learning_rate * _whole(self, grad)
+        decay = context_of(self).optional("decay_rate", self.decay_rate)
         yield param, step if decay is None else step + decay * param

@@ -1,16 +1,24 @@
-"""Rules as plain functions, for libraries that have a training loop of their own."""
+"""For programs that have a training loop of their own."""
 
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 from . import graph
-from .base import build, rule_named
+from .base import build, rule_named, trainer_of
+from .data.batches import ONCE, Batches
+from .data.binding import Binding
+from .engines import Engine, Step
 from .graph import Variable
-from .updates.options import warn
+from .messages import warn
+from .methods.pacing import Paced
+from .process.clock import Clock
+from .updates.arguments import check_inputs, checked_updates, stand_in_for
+from .util import find_inputs_and_params
 
 
 def rule(algo: str, **options: Any) -> Callable[..., dict[Variable, Variable]]:
@@ -27,6 +35,36 @@ def rule(algo: str, **options: Any) -> Callable[..., dict[Variable, Variable]]:
     return partial(_updates, algo, **options)
 
 
+def function(
+    inputs: Sequence[Variable], outputs: Any = None, updates: Any = (), engine: str = "auto"
+) -> Callable[..., Any]:
+    """Like the graph library's `function`, on downhill's engines. It returns new NumPy arrays.
+
+    Args:
+        inputs: The placeholders that it takes arguments for, in order or by name.
+        outputs: An expression, or a list or a dict of them.
+        updates: New values for shared variables, such as those from `get_updates`.
+    """
+    inputs = list(inputs)
+    if isinstance(outputs, Mapping):
+        values, shaped = list(outputs.values()), lambda found: dict(zip(outputs, found))
+    elif outputs is None or isinstance(outputs, (list, tuple)):
+        values, shaped = list(outputs or ()), None
+    else:
+        values, shaped = [outputs], itemgetter(0)
+    step = _step_of(inputs, values, updates)
+    paced = Paced(step, "the function", Engine(engine), Clock())
+    binding = Binding(step.library, step.inputs)
+
+    def call(*arrays: Any, **named: Any) -> Any:
+        given = {**dict(zip(inputs, arrays)), **named} if named else arrays
+        paced.run(Batches(binding.batch(given, "the call"), None, ONCE, 1))
+        found = [array.copy() for array in paced.program.arrays]
+        return shaped(found) if shaped else found
+
+    return call
+
+
 def _updates(
     algo: str, loss_or_grads: Any, params: Sequence[Variable], **options: Any
 ) -> dict[Variable, Variable]:
@@ -38,12 +76,24 @@ def _updates(
         stand_in = sum((param * held(gradient)).sum() for param, gradient in gradients.items())
         optimizer = build(algo, stand_in, list(gradients), **options)
         # The stand-in has these gradients, but not their curvature.
-        optimizer._problem.gradients = gradients
-        if any(given.get("lazy") for given in (options, *optimizer._restrictions.options)):
+        restrictions = trainer_of(optimizer).config.restrictions
+        restrictions.problem.gradients = gradients
+        if any(given.get("lazy") for given in (options, *restrictions.options)):
             warn(
                 "lazy has no effect on a list of gradients, which hides the lookups; give the loss"
             )
-    return OrderedDict(optimizer._step_updates({}))  # Theano warns of a plain dict
+    return OrderedDict(optimizer.get_updates())  # Theano warns of a plain dict
+
+
+def _step_of(inputs: list[Variable], outputs: list[Variable], updates: Any) -> Step:
+    written = checked_updates(updates, [*inputs, *outputs])
+    library = graph.library_of(*inputs, *outputs, *written)
+    stand_ins = {x: stand_in_for(x) for x in inputs if x.owner}
+    roots = library.stabilize(graph.rebuild([*outputs, *written.values()], dict(stand_ins)))
+    written = {**library.implicit_updates(roots), **dict(zip(written, roots[len(outputs) :]))}
+    inputs = [stand_ins.get(x, x) for x in inputs]
+    check_inputs(inputs, find_inputs_and_params(roots)[0] if roots else [])
+    return Step(library, inputs, [], written, arrays=roots[: len(outputs)])
 
 
 def _paired(params: list[Variable], gradients: Sequence[Any]) -> dict[Variable, Variable]:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from .base import Optimizer, build, rule_named
+from .base import Optimizer, build, rule_named, trainer_of
+from .data.dataset import DEFAULT_BATCH_SIZE, Dataset, is_default
+from .data.feeds import has_no_arrays
 from .data.stream import is_one_shot
-from .dataset import Dataset
 from .graph import Variable
-from .training.feeds import has_no_arrays
+from .messages import warn
 from .training.result import Result
-from .updates.options import keywords, warn
+from .updates.options import keywords
 
 
 def minimize(
@@ -23,7 +24,7 @@ def minimize(
     updates: Any = (),
     monitors: Any = (),
     monitor_gradients: bool = False,
-    batch_size: int = 32,
+    batch_size: int = DEFAULT_BATCH_SIZE,
     train_batches: int | None = None,
     valid_batches: int | None = None,
     *,
@@ -48,8 +49,11 @@ def minimize(
     shaping = {
         name: options.pop(name) for name in keywords(rule_named(algo), "__init__") & {*options}
     }
+    shaping.update({name: options[name] for name in {"progress"} & options.keys()})
     optimizer = build(algo, loss, params, inputs, updates, monitors, monitor_gradients, **shaping)
-    binding = optimizer._trainer.binding
+    binding = trainer_of(optimizer).binding
+    if trainer_of(optimizer).config.is_solver and is_default(batch_size):
+        batch_size = 0
 
     def as_dataset(data: Any, name: str, batches: int | None) -> Any:
         if isinstance(data, Dataset) and shuffle not in ("auto", data.shuffling):

@@ -14,7 +14,9 @@ def shared_like(param: Variable, suffix: str, init: Any = 0) -> Variable:
     """A shared variable of `param`'s shape and dtype, set to `init`, named ``<param>_<suffix>``."""
     value = np.empty(param.get_value(borrow=True).shape, param.dtype)
     value[...] = init
-    return graph.library_of(param).shared(value, f"{param.name}_{suffix}", like=param)
+    state = graph.library_of(param).shared(value, f"{param.name}_{suffix}", like=param)
+    state.tag.state_of = (param, suffix)  # the parameter's name may not be its alone
+    return state
 
 
 def as_float(x: Any) -> Variable:

@@ -63,11 +63,13 @@ def test_a_vector_is_not_taken_for_a_matrix_of_one_row():
         train(((x - w) ** 2).mean(), [Y], mode=PLAIN)
 
 
-def test_a_bad_batch_late_in_the_first_epoch_leaves_the_parameters(engine):
+def test_a_bad_batch_late_in_the_first_epoch_keeps_the_good_steps(engine):
     w, loss, good = regression()
     with pytest.raises(ValueError, match=r"input x of shape \(100, 2\)"):
         build(loss, **engine).minimize([good, good, [X[:, :2], Y]], [good])
-    assert not w.get_value().any()
+    twin, loss, good = regression()
+    build(loss, **engine).minimize([good, good], max_updates=1)
+    assert (w.get_value() == twin.get_value()).all()
 
 
 @pytest.mark.parametrize(
@@ -161,10 +163,14 @@ def lookups_in_a_loop(w, rows):
 def assert_out_of_range(model, **options):
     rows, w = T.lvector("rows"), shared(np.ones((3, 3)))
     optimizer = build(model(w, rows), max_updates=1, **options)
+    twin = shared(np.ones((3, 3)))
+    build(model(twin, rows), restore_best=False, **options).minimize(
+        [[np.array([0, 1])]], max_updates=3
+    )
     for bad in (3, -4, 2**40):
         with pytest.raises(IndexError, match=f"out of range for input rows .* {bad}"):
             optimizer.minimize([[np.array([0, 1])], [np.array([0, bad])]], [[np.array([0, -3])]])
-        assert (w.get_value() == 1).all()
+    assert (w.get_value() == twin.get_value()).all()  # the good steps are kept
 
 
 @pytest.mark.parametrize("model", [label_loss, lambda w, rows: (w[rows] ** 2).sum()])

@@ -174,3 +174,13 @@ def test_a_missing_extra_gives_the_install_command(monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "tensorboardX", None)
     with pytest.raises(ImportError, match=r"pip install 'downhill\[tensorboard\]'"):
         TensorBoard(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["a\rb", "a\nb", 'a,"b'])
+def test_any_monitors_name_is_one_column(tmp_path, name):
+    w, loss = bowl()
+    log = CSVLog(tmp_path / "log.csv")
+    downhill.minimize(loss, algo="sgd", monitors={name: w}, max_updates=2, callbacks=[log])
+    with open(log.path, newline="") as file:
+        header, *rows = csv.reader(file)
+    assert (header[5], len(rows)) == (f"train_{name}", 2)

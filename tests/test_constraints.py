@@ -2,11 +2,14 @@ import pickle
 
 import numpy as np
 import pytest
+import scipy.optimize
 from hypothesis import given
 from hypothesis import strategies as st
-from support import T, function, shared
+from numpy.testing import assert_allclose
+from support import T, function, shared, train
 
 import downhill
+from downhill import constraints
 from downhill import constraints as c
 
 
@@ -94,3 +97,61 @@ def test_a_bad_setting_is_named():
         c.simplex(np.nan)
     with pytest.raises(ValueError, match="axis=2 doesn't fit"):
         c.unit_norm(axis=2)(T.dmatrix())
+
+
+def portfolio(cap):
+    """Weights, their variance, and its least value on a simplex by SciPy."""
+    rng = np.random.RandomState(0)
+    spread = np.cov((rng.randn(30, 7) * rng.uniform(0.3, 2, 7) + rng.randn(30, 1)).T)
+    start, sums_to_one = np.ones(7) / 7, {"type": "eq", "fun": lambda w: w.sum() - 1}
+    least = scipy.optimize.minimize(
+        lambda w: w @ spread @ w, start, bounds=[(0, cap)] * 7, constraints=sums_to_one, tol=1e-14
+    )
+    w = shared(start, "w")
+    return w, T.dot(w, T.dot(spread, w)), least.fun
+
+
+@pytest.mark.parametrize("algo", ["sgd", "adam", "rmsprop", "schedulefree", "lbfgs", "newton"])
+@pytest.mark.parametrize("cap", [None, 0.2])
+def test_the_constrained_minimum_is_reached(algo, cap):
+    w, loss, least = portfolio(cap)
+    options = {"constraints": {w: constraints.simplex(rounds=7)}, "bounds": cap and {w: (0, cap)}}
+    result = train(loss, algo=algo, learning_rate=1e-3, max_steps=20_000, **options)
+    assert_allclose([w.get_value().sum(), result.best_loss], [1, least], rtol=1e-3)
+    assert 0 <= w.get_value().min() <= w.get_value().max() <= (cap or 1)
+
+
+@pytest.mark.parametrize("own", [True, False])
+def test_adam_finds_a_principal_component(own):
+    spread = np.array([[9.0, 2, 0.5], [2, 3, 0], [0.5, 0, 1]])
+    w = shared([1.0, 1.0, 1.0])
+    unit = (lambda x: x / T.sqrt((x**2).sum())) if own else constraints.unit_norm
+    train(-T.dot(w, T.dot(spread, w)), algo="adam", learning_rate=0.01, constraints={w: unit})
+    assert_allclose(w.get_value(), abs(np.linalg.eigh(spread)[1][:, -1]), atol=1e-3)
+
+
+def test_a_norm_and_bounds_hold_together():
+    w = shared([0.0, 0.0])
+    options = {"constraints": {w: constraints.max_norm(1)}, "bounds": {w: (None, [0.6, 9])}}
+    train(((w - np.array([3.0, 1.0])) ** 2).sum(), learning_rate=0.01, **options)
+    assert_allclose(w.get_value(), [0.6, 0.8], atol=1e-4)
+
+
+@given(st.integers(0, 999))
+def test_the_simplex_within_bounds_is_exact(seed):
+    rng, x = np.random.RandomState(seed), T.dvector()
+    value, low, high = rng.randn(6), rng.uniform(0, 0.15, 6), rng.uniform(0.17, 0.6, 6)
+    found = function([x], constraints.simplex(rounds=6).within(x, (6,), low, high))(value)
+    shift = scipy.optimize.brentq(lambda t: np.clip(value - t, low, high).sum() - 1, -9, 9)
+    assert_allclose(found, np.clip(value - shift, low, high), atol=1e-9)
+
+
+@pytest.mark.parametrize("algo", ["adam", "lbfgs", "newton"])
+def test_bounds_from_outside_in_float32_and_with_an_infinite_slope(engine, algo):
+    a, b, c = shared(1, "a"), shared(0, "b", "float32"), shared(-1, "c")
+    bounds = {a: (0, None), b: (None, 0.1), c: (0.1, 10)}
+    loss = T.sqrt(a) - b + c - 2 * T.log(c)
+    result = train(loss, algo=algo, learning_rate=0.05, bounds=bounds, **engine)
+    assert result.stop_reason == ("patience" if algo == "adam" else "converged")
+    assert a.get_value() == 0 and 0.1 - 1e-8 < float(b.get_value()) <= 0.1
+    assert_allclose(c.get_value(), 2, rtol=1e-2)

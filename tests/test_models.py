@@ -194,11 +194,11 @@ def test_get_updates_advances_a_generator_that_has_no_default_update():
 
 
 @pytensor_only
-def test_draws_that_cannot_advance_get_a_warning():
-    w, rng = shared([1.0, 2.0]), T.random.shared_rng(seed=0)
+def test_draws_in_a_loop_that_returns_no_state_are_fresh():
+    w, rng = shared(0.0), T.random.shared_rng(seed=0)
     noisy = scan(lambda x: x * rng.normal()[1], T.ones(2))
-    with pytest.warns(UserWarning, match="repeat at every step"):
-        build((w * noisy).sum())
+    values = path(build((w * noisy).sum(), learning_rate=1, mode=PLAIN), w, max_updates=4)
+    assert len(set(np.diff(values).round(9))) == 3
 
 
 def test_a_pickled_optimizer_carries_on_as_the_original_does(engine):

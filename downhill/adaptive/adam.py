@@ -5,9 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from ..graph import Variable
-from ..updates.rule import Pairs
-from .moments import _AdamLike, _Decaying
-from .rms import blend
+from ..updates.rule import Pairs, context_of
+from .moments import Moments, Scaled, _AdamLike, _Decaying, blend, with_defaults
 
 
 class Adam(_AdamLike):
@@ -27,24 +26,27 @@ class Adam(_AdamLike):
     and Kumar (2018), "On the Convergence of Adam and Beyond".
     """
 
-    _usual = {"learning_rate": 1e-4}
-
     def _prepare(
         self,
         beta1_halflife: float = 7,
         beta2_halflife: float = 69,
         beta1_decay: float = 1,
+        learning_rate: Any = 1e-4,
         **options: Any,
     ) -> None:
         self.beta1_decay = beta1_decay
-        super()._prepare(beta1_halflife=beta1_halflife, beta2_halflife=beta2_halflife, **options)
+        options.update(beta1_halflife=beta1_halflife, beta2_halflife=beta2_halflife)
+        super()._prepare(learning_rate=learning_rate, **options)
 
-    def _numerator(self, param: Variable, grad: Variable, state: dict) -> tuple[Variable, Variable]:
-        beta1 = self.beta1
+    def _get_updates_for(self, param: Variable, grad: Variable) -> Pairs:
+        moments = Moments(self, param)
+        context, beta1 = moments.context, self.beta1
         if self.beta1_decay != 1:
-            decay = self._hyper("beta1_decay", self.beta1_decay)
-            beta1 = self._scalar(beta1 * decay ** self._builder.step())
-        return self._mean(param, grad, state, beta1), 1 / self._filled(self.beta1)
+            decay = context.hyper("beta1_decay", self.beta1_decay)
+            beta1 = context.scalar(beta1 * decay ** context.builder.step())
+        return moments.pairs(
+            moments.step(moments.mean(grad, beta1), moments.root_mean_square(grad))
+        )
 
 
 class AdamW(_AdamLike):
@@ -58,7 +60,8 @@ class AdamW(_AdamLike):
     Loshchilov and Hutter (2019), "Decoupled Weight Decay Regularization".
     """
 
-    _usual = {"learning_rate": 1e-3, "weight_decay": 0.01}
+    def _prepare(self, **options: Any) -> None:
+        super()._prepare(**with_defaults(options, weight_decay=0.01))
 
 
 class Adamax(_AdamLike):
@@ -72,12 +75,14 @@ class Adamax(_AdamLike):
     Kingma and Ba (2015), "Adam: A Method for Stochastic Optimization", Algorithm 2.
     """
 
-    _usual = {"learning_rate": 2e-3}
+    def _prepare(self, **options: Any) -> None:
+        super()._prepare(**with_defaults(options, learning_rate=2e-3))
 
-    def _denominator(self, param: Variable, grad: Variable, state: dict) -> tuple[Variable, int]:
-        largest = self._state(param, "largest")
-        state[largest] = self._tensor.maximum(self.beta2 * largest, abs(grad) + self.epsilon)
-        return self._peak(param, state[largest], state), 1
+    def _get_updates_for(self, param: Variable, grad: Variable) -> Pairs:
+        moments = Moments(self, param)
+        mean, largest = moments.mean(grad), moments.state("largest")
+        new_largest = moments.tensor.maximum(self.beta2 * largest, abs(grad) + self.epsilon)
+        return moments.pairs(moments.step(mean, Scaled(moments.keep(largest, new_largest))))
 
 
 class NAdam(_AdamLike):
@@ -92,10 +97,13 @@ class NAdam(_AdamLike):
     Dozat (2016), "Incorporating Nesterov Momentum into Adam", with a constant momentum.
     """
 
-    _usual = {"learning_rate": 2e-3}
+    def _prepare(self, **options: Any) -> None:
+        super()._prepare(**with_defaults(options, learning_rate=2e-3))
 
-    def _numerator(self, param: Variable, grad: Variable, state: dict) -> tuple[Variable, int]:
-        return self._nesterov_mean(param, grad, state, self.beta1), 1
+    def _get_updates_for(self, param: Variable, grad: Variable) -> Pairs:
+        moments = Moments(self, param)
+        mean = moments.nesterov_mean(grad, self.beta1)
+        return moments.pairs(moments.step(mean, moments.root_mean_square(grad)))
 
 
 class RAdam(_AdamLike):
@@ -114,19 +122,19 @@ class RAdam(_AdamLike):
     Liu et al. (2020), "On the Variance of the Adaptive Learning Rate and Beyond".
     """
 
-    def _denominator(
-        self, param: Variable, grad: Variable, state: dict
-    ) -> tuple[Variable, Variable]:
-        tensor, filled = self._tensor, self._filled(self.beta2)
-        limit = 2 / self._filled(self.beta2, 1) - 1
-        length = limit - 2 * self._count() * (1 - filled) / filled
+    def _get_updates_for(self, param: Variable, grad: Variable) -> Pairs:
+        moments = Moments(self, param)
+        tensor, filled = moments.tensor, moments.filled(self.beta2)
+        limit = 2 / moments.filled(self.beta2, 1) - 1
+        length = limit - 2 * moments.count * (1 - filled) / filled
         ratio = (limit - 4) * (limit - 2) * length / ((length - 4) * (length - 2) * limit)
-        spread, factor = super()._denominator(param, grad, state)
-        ready = length >= 5
-        return (
-            tensor.switch(ready, spread, 1),
-            tensor.switch(ready, factor * tensor.sqrt(abs(ratio)), 1),
+        mean, (spread, factor), ready = (
+            moments.mean(grad),
+            moments.root_mean_square(grad),
+            length >= 5,
         )
+        factor = tensor.switch(ready, factor * tensor.sqrt(abs(ratio)), 1)
+        return moments.pairs(moments.step(mean, Scaled(tensor.switch(ready, spread, 1), factor)))
 
 
 class AdaBelief(_AdamLike):
@@ -140,12 +148,15 @@ class AdaBelief(_AdamLike):
     Gradients".
     """
 
-    _usual = {"learning_rate": 1e-3, "rms_regularizer": 1e-16}
+    def _prepare(self, **options: Any) -> None:
+        super()._prepare(**with_defaults(options, rms_regularizer=1e-16))
 
-    def _squares(self, param: Variable, grad: Variable, state: dict) -> Variable:
-        squares, surprise = self._state(param, "squares"), grad - state[self._state(param, "mean")]
-        state[squares] = blend(self.beta2, squares, surprise * surprise) + self.epsilon
-        return self._peak(param, state[squares], state)
+    def _get_updates_for(self, param: Variable, grad: Variable) -> Pairs:
+        moments = Moments(self, param)
+        mean, squares = moments.mean(grad), moments.state("squares")
+        surprise = grad - mean.array
+        new_squares = blend(self.beta2, squares, surprise * surprise) + self.epsilon
+        return moments.pairs(moments.step(mean, moments.root(moments.keep(squares, new_squares))))
 
 
 class Yogi(_AdamLike):
@@ -158,12 +169,16 @@ class Yogi(_AdamLike):
     Zaheer, Reddi, Sachan, Kale and Kumar (2018), "Adaptive Methods for Nonconvex Optimization".
     """
 
-    _usual = {"learning_rate": 1e-2, "rms_regularizer": 1e-3}
+    def _prepare(self, **options: Any) -> None:
+        super()._prepare(**with_defaults(options, learning_rate=1e-2, rms_regularizer=1e-3))
 
-    def _squares(self, param: Variable, grad: Variable, state: dict) -> Variable:
-        squares, square = self._state(param, "squares", 1e-6), grad * grad
-        state[squares] = squares - (1 - self.beta2) * self._library.sign(squares - square) * square
-        return self._peak(param, state[squares], state)
+    def _get_updates_for(self, param: Variable, grad: Variable) -> Pairs:
+        moments = Moments(self, param)
+        mean, squares, square = moments.mean(grad), moments.state("squares", 1e-6), grad * grad
+        change = (1 - self.beta2) * moments.context.library.sign(squares - square) * square
+        return moments.pairs(
+            moments.step(mean, moments.root(moments.keep(squares, squares - change)))
+        )
 
 
 class Lion(_Decaying):
@@ -178,10 +193,11 @@ class Lion(_Decaying):
     Chen et al. (2023), "Symbolic Discovery of Optimization Algorithms".
     """
 
-    _betas = (0.9, 0.99)
-    _usual = {"learning_rate": 1e-4}
+    def _prepare(self, **options: Any) -> None:
+        super()._prepare(**with_defaults(options, learning_rate=1e-4, beta2=0.99))
 
     def _get_updates_for(self, param: Variable, grad: Variable) -> Pairs:
-        mean = self._state(param, "mean")
+        context = context_of(self)
+        mean = context.state(param, "mean")
         yield mean, blend(self.beta2, mean, grad)
-        yield param, self.learning_rate * self._library.sign(blend(self.beta1, mean, grad))
+        yield param, self.learning_rate * context.library.sign(blend(self.beta1, mean, grad))

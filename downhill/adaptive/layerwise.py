@@ -8,28 +8,24 @@ import numpy as np
 
 from ..base import Optimizer
 from ..graph import Variable
-from ..updates.builder import Updates
-from ..updates.rule import Pairs
-from .moments import _AdamLike
-from .rms import _Regularized, blend
+from ..updates.rule import Pairs, RuleContext, context_of
+from .moments import Moments, _AdamLike, _Regularized, blend, with_defaults
 
 
-class _Trusting(Optimizer):
-    """A rule that adds the weight decay to its direction, and scales both by a trust ratio."""
-
-    def _trusted(self, param: Variable, direction: Variable, coefficient: Any = 1) -> Variable:
-        tensor, decay = self._tensor, self._optional("weight_decay")
-        if decay is not None:
-            direction = direction + decay * param
-        size, length = (tensor.sqrt((x * x).sum()) for x in (param, direction))
-        ratio = tensor.switch((size > 0) & (length > 0), coefficient * size / length, 1)
-        return (self.learning_rate * ratio) * direction
-
-    def _decay_for(self, param: Variable) -> None:
-        return None
+def _trusted(
+    context: RuleContext, param: Variable, direction: Variable, coefficient: Any = 1
+) -> Variable:
+    """The direction with the weight decay added, both scaled by a trust ratio."""
+    decay = context.optional("weight_decay")
+    if decay is not None:
+        direction = direction + decay * param
+    size, length = map(context.builder.norm, (param, direction))
+    either_is_zero = context.tensor.eq(size, 0) | context.tensor.eq(length, 0)
+    ratio = context.tensor.switch(either_is_zero, 1, coefficient * size / length)
+    return (context.settings.learning_rate * ratio) * direction
 
 
-class LARS(_Trusting):
+class LARS(Optimizer):
     r"""Layer-wise adaptive rate scaling: momentum for very large batches.
 
     .. math::
@@ -45,14 +41,15 @@ class LARS(_Trusting):
     """
 
     def _prepare(self, trust_coefficient: float = 1e-3, **options: Any) -> None:
-        self.trust_coefficient = self._hyper("trust_coefficient", trust_coefficient)
+        context_of(self).applies_decay = True
+        self.trust_coefficient = context_of(self).hyper("trust_coefficient", trust_coefficient)
         super()._prepare(**{"learning_rate": 0.1, "momentum": 0.9, **options})
 
     def _get_updates_for(self, param: Variable, grad: Variable) -> Pairs:
-        yield param, self._trusted(param, grad, self.trust_coefficient)
+        yield param, _trusted(context_of(self), param, grad, self.trust_coefficient)
 
 
-class LAMB(_Trusting, _AdamLike):
+class LAMB(_AdamLike):
     r"""Adam's direction, at a length in proportion to the parameter's norm.
 
     .. math::
@@ -66,12 +63,14 @@ class LAMB(_Trusting, _AdamLike):
     You et al. (2020), "Large Batch Optimization for Deep Learning: Training BERT in 76 minutes".
     """
 
-    _usual = {"learning_rate": 1e-3, "rms_regularizer": 1e-6}
+    def _prepare(self, **options: Any) -> None:
+        super()._prepare(**with_defaults(options, rms_regularizer=1e-6))
+        context_of(self).applies_decay = True
 
     def _get_updates_for(self, param: Variable, grad: Variable) -> Pairs:
-        state: Updates = {}
-        state[param] = self._trusted(param, self._adam_step(param, grad, state, 1))
-        return state.items()
+        moments = Moments(self, param)
+        direction = moments.step(moments.mean(grad), moments.root_mean_square(grad), 1)
+        return moments.pairs(_trusted(moments.context, param, direction))
 
 
 class Adafactor(_Regularized):
@@ -92,14 +91,15 @@ class Adafactor(_Regularized):
     """
 
     def _prepare(self, **options: Any) -> None:
-        super()._prepare(**{"learning_rate": 1e-2, "rms_regularizer": 1e-30, **options})
+        super()._prepare(**with_defaults(options, learning_rate=1e-2, rms_regularizer=1e-30))
 
     def _get_updates_for(self, param: Variable, grad: Variable) -> Pairs:
-        tensor, sqrt = self._tensor, self._tensor.sqrt
-        count = tensor.cast(self._builder.step() + 1, "float64")
-        decay = tensor.cast(1 - count ** self._library.constant(-0.8, "float64"), param.dtype)
+        context = context_of(self)
+        tensor, sqrt, builder = context.tensor, context.tensor.sqrt, context.builder
+        count = tensor.cast(builder.step() + 1, "float64")
+        decay = tensor.cast(1 - count ** context.library.constant(-0.8, "float64"), param.dtype)
         if param.ndim < 2:
-            squares = self._state(param, "squares")
+            squares = context.state(param, "squares")
             new_squares = blend(decay, squares, grad * grad + self.epsilon)
             yield squares, new_squares
             direction = grad / sqrt(new_squares)
@@ -107,7 +107,7 @@ class Adafactor(_Regularized):
             means = []
             for name, axis in (("rows", param.ndim - 1), ("columns", param.ndim - 2)):
                 zeros = np.zeros(np.delete(param.get_value(borrow=True).shape, axis), param.dtype)
-                mean = self._builder.state(f"{self._problem.names[param]}_{name}", zeros)
+                mean = builder.state(f"{builder.problem.names[param]}_{name}", zeros)
                 means.append(blend(decay, mean, (grad * grad).mean(axis) + self.epsilon))
                 yield mean, means[-1]
             rows, columns = means
@@ -115,6 +115,6 @@ class Adafactor(_Regularized):
             direction = grad * tensor.shape_padright(by_row)
             direction *= tensor.shape_padaxis(sqrt(1 / columns), -2)
         size, length = (sqrt((x * x).mean()) for x in (param, direction))
-        size = tensor.maximum(size, self._library.constant(1e-3, param.dtype))
+        size = tensor.maximum(size, context.library.constant(1e-3, param.dtype))
         rate = tensor.minimum(self.learning_rate, 1 / sqrt(count)) * size
         yield param, tensor.cast(rate / tensor.maximum(1, length), param.dtype) * direction

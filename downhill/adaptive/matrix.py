@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from ..graph import Variable
-from ..updates.builder import Updates
-from ..updates.rule import Pairs
-from .moments import _AdamLike, whole
-from .rms import blend
+from ..updates.options import fraction, whole
+from ..updates.rule import Pairs, context_of
+from .moments import Moments, _AdamLike, blend, with_defaults
 
 # The quintic with the steepest slope at 0 that keeps singular values near 1, from Muon's authors.
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
@@ -47,37 +46,26 @@ class Muon(_AdamLike):
     Jordan et al. (2024), "Muon: An optimizer for hidden layers in neural networks".
     """
 
-    _betas = (0.95, 0.999)
-    _usual = {"learning_rate": 0.02}
-
     def _prepare(self, newton_schulz_steps: int = 5, adam_beta1: Any = 0.9, **options: Any) -> None:
         self.newton_schulz_steps = whole("newton_schulz_steps", newton_schulz_steps, 1)
-        self.adam_beta1 = self._fraction("adam_beta1", adam_beta1)
-        super()._prepare(**options)
-
-    def _numerator(self, param: Variable, grad: Variable, state: dict) -> tuple[Variable, int]:
-        return self._nesterov_mean(param, grad, state, self.adam_beta1), 1
+        self.adam_beta1 = context_of(self).hyper("adam_beta1", adam_beta1, fraction)
+        super()._prepare(**with_defaults(options, learning_rate=0.02, beta1=0.95))
 
     def _get_updates_for(self, param: Variable, grad: Variable) -> Pairs:
+        moments = Moments(self, param)
         if param.ndim < 2:
-            return super()._get_updates_for(param, grad)
-        state: Updates = {}
-        rows, columns = _matrix_shape(param)
-        mean = _as_matrix(self._nesterov_mean(param, grad, state, self.beta1), param)
-        x = self._orthogonalized(mean, param.dtype, wide=rows <= columns)
-        scale = self._library.constant(sqrt(max(1, columns / max(1, rows))), param.dtype)
-        state[param] = (self.learning_rate * scale) * _as_param(x, param)
-        return state.items()
-
-    def _orthogonalized(self, x: Variable, dtype: str, wide: bool) -> Variable:
-        tensor, dot = self._tensor, self._tensor.dot
-        a, b, c = (self._library.constant(k, dtype) for k in _NEWTON_SCHULZ)
-        x = tensor.cast(x / (tensor.sqrt((x * x).sum()) + self.epsilon), dtype)
+            mean = moments.nesterov_mean(grad, self.adam_beta1)
+            return moments.pairs(moments.step(mean, moments.root_mean_square(grad)))
+        context, dot, (rows, columns) = moments.context, moments.tensor.dot, _matrix_shape(param)
+        a, b, c = (context.library.constant(k, param.dtype) for k in _NEWTON_SCHULZ)
+        x = _as_matrix(moments.nesterov_mean(grad, self.beta1).array, param)
+        x = moments.tensor.cast(x / (context.builder.norm(x) + self.epsilon), param.dtype)
         for _ in range(self.newton_schulz_steps):
-            gram = dot(x, x.T) if wide else dot(x.T, x)  # the smaller of the two
+            gram = dot(x, x.T) if rows <= columns else dot(x.T, x)  # the smaller of the two
             terms = b * gram + c * dot(gram, gram)
-            x = a * x + (dot(terms, x) if wide else dot(x, terms))
-        return x
+            x = a * x + (dot(terms, x) if rows <= columns else dot(x, terms))
+        scale = context.library.constant(sqrt(max(1, columns / max(1, rows))), param.dtype)
+        return moments.pairs((self.learning_rate * scale) * _as_param(x, param))
 
 
 class SOAP(_AdamLike):
@@ -99,61 +87,55 @@ class SOAP(_AdamLike):
     Vyas et al. (2024), "SOAP: Improving and Stabilizing Shampoo using Adam", Algorithm 3.
     """
 
-    _betas = (0.95, 0.95)
-    _usual = {"learning_rate": 3e-3}
-
     def _prepare(
         self, precondition_every: int = 10, max_precondition_size: int = 256, **options: Any
     ) -> None:
         self.precondition_every = whole("precondition_every", precondition_every, 1)
         self.max_precondition_size = whole("max_precondition_size", max_precondition_size, 0)
-        super()._prepare(**options)
+        super()._prepare(**with_defaults(options, learning_rate=3e-3, beta1=0.95, beta2=0.95))
 
     def _get_updates_for(self, param: Variable, grad: Variable) -> Pairs:
-        if not self._sides(param):
+        shape = _matrix_shape(param) if param.ndim > 1 else ()
+        sides = [side for side, size in enumerate(shape) if 1 < size <= self.max_precondition_size]
+        if not sides:
             return super()._get_updates_for(param, grad)
-        state: Updates = {}
-        bases = {side: self._basis(param, grad, side, state) for side in self._sides(param)}
+        moments = Moments(self, param)
+        tensor, step = moments.tensor, moments.context.builder.step()
+        moments.count = tensor.maximum(step, 1)
+        bases = {side: _basis(moments, grad, side, self.precondition_every) for side in sides}
 
         def rotated(x: Variable, back: bool = False) -> Variable:
-            x = _as_matrix(self._tensor.cast(x, param.dtype), param)
+            x = _as_matrix(tensor.cast(x, param.dtype), param)
             for side, basis in bases.items():
                 basis = basis.T if back else basis
-                x = self._tensor.dot(x, basis) if side else self._tensor.dot(basis.T, x)
+                x = tensor.dot(x, basis) if side else tensor.dot(basis.T, x)
             return _as_param(x, param)
 
-        grad = self._tensor.switch(self._builder.step() > 0, grad, 0)
-        mean, mean_factor = self._numerator(param, grad, state)
-        spread, spread_factor = self._denominator(param, rotated(grad), state)
-        rate = self._scalar(self.learning_rate * mean_factor / spread_factor)
-        state[param] = rate * rotated(rotated(mean) / spread, back=True)
-        return state.items()
+        grad = tensor.switch(step > 0, grad, 0)
+        mean, spread = moments.mean(grad), moments.root_mean_square(rotated(grad))
+        rate = moments.context.scalar(self.learning_rate * mean.factor / spread.factor)
+        return moments.pairs(rate * rotated(rotated(mean.array) / spread.array, back=True))
 
-    def _sides(self, param: Variable) -> list[int]:
-        """The axes of its matrix that are rotated."""
-        shape = _matrix_shape(param) if param.ndim > 1 else ()
-        return [side for side, size in enumerate(shape) if 1 < size <= self.max_precondition_size]
 
-    def _count(self) -> Variable:
-        if self._sides(self._current):
-            return self._tensor.maximum(self._builder.step(), 1)
-        return super()._count()
+def _basis(moments: Moments, grad: Variable, side: int, every: int) -> Variable:
+    """This step's eigenvectors for one side, from the gradients before it."""
+    param, tensor, builder = moments.param, moments.tensor, moments.context.builder
+    library, dot, step = builder.library, tensor.dot, builder.step()
+    name = f"{builder.problem.names[param]}_{('left', 'right')[side]}"
+    identity = np.eye(_matrix_shape(param)[side], dtype=param.dtype)
+    gram, basis = (
+        builder.state(f"{name}_gram", 0 * identity),
+        builder.state(f"{name}_basis", identity),
+    )
+    grad = _as_matrix(grad, param)
+    new_gram = dot(grad.T, grad) if side else dot(grad, grad.T)
+    moments.updates[gram] = blend(moments.rule.beta2, gram, new_gram)
 
-    def _basis(self, param: Variable, grad: Variable, side: int, state: Updates) -> Variable:
-        """This step's eigenvectors for one side, from the gradients before it."""
-        library, dot, step = self._library, self._tensor.dot, self._builder.step()
-        name = f"{self._problem.names[param]}_{('left', 'right')[side]}"
-        identity = np.eye(_matrix_shape(param)[side], dtype=param.dtype)
-        gram = self._builder.state(f"{name}_gram", 0 * identity)
-        basis = self._builder.state(f"{name}_basis", identity)
-        grad = _as_matrix(grad, param)
-        state[gram] = blend(self.beta2, gram, dot(grad.T, grad) if side else dot(grad, grad.T))
-
-        eq = self._tensor.eq
-        due = eq((step - 1) % self.precondition_every, 0) & (step > 1)
-        refreshed = library.ifelse(due, library.linalg.qr(dot(gram, basis))[0], basis)
-        # Some libraries compute both branches, and their eigh raises if a run diverges.
-        finite = self._tensor.switch(abs(gram) <= np.finfo(param.dtype).max, gram, 0)
-        # Power iteration needs the largest eigenvalue first.
-        state[basis] = library.ifelse(eq(step, 1), library.linalg.eigh(-finite)[1], refreshed)
-        return state[basis]
+    due = tensor.eq((step - 1) % every, 0) & (step > 1)
+    refreshed = library.ifelse(due, library.linalg.qr(dot(gram, basis))[0], basis)
+    # Some libraries compute both branches, and their eigh raises if a run diverges.
+    finite = tensor.switch(abs(gram) <= np.finfo(param.dtype).max, gram, 0)
+    # Power iteration needs the largest eigenvalue first.
+    first = library.linalg.eigh(-finite)[1]
+    moments.updates[basis] = library.ifelse(tensor.eq(step, 1), first, refreshed)
+    return moments.updates[basis]

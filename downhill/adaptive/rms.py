@@ -4,41 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..base import Optimizer
 from ..graph import Variable
-from ..updates.builder import Updates
-from ..updates.hyper import is_number
-from ..updates.rule import Pairs
-
-
-def blend(decay: Variable, mean: Variable, value: Variable) -> Variable:
-    """A running mean after one more value."""
-    return decay * mean + (1 - decay) * value
-
-
-class _Regularized(Optimizer):
-    """A rule with an :math:`\\epsilon`, spelt `epsilon` or `rms_regularizer`."""
-
-    def _prepare(self, rms_regularizer: float = 1e-8, epsilon: Any = None, **options: Any) -> None:
-        name, value = (
-            ("rms_regularizer", rms_regularizer) if epsilon is None else ("epsilon", epsilon)
-        )
-        if is_number(value) and value < 0:
-            raise ValueError(f"{name} must be a non-negative number, found {value}")
-        self.epsilon, self.rms_regularizer = self._hyper(name, value), value
-        super()._prepare(**options)
-
-    def _decay(self, name: str, decay: Any, halflife_name: str, halflife: Any) -> Variable:
-        """The decay of a running mean, given as such or else as a half-life in steps."""
-        setattr(self, halflife_name, halflife)
-        if decay is None:
-            return self._hyper(halflife_name, halflife)
-        return self._fraction(name, decay)
-
-    def _fraction(self, name: str, value: Any) -> Variable:
-        if is_number(value) and not 0 <= value < 1:
-            raise ValueError(f"{name} must be at least 0 and below 1, found {value}")
-        return self._hyper(name, value)
+from ..updates.arguments import Updates
+from ..updates.rule import Pairs, RuleContext, context_of
+from .moments import _Regularized, blend, decay_option
 
 
 class ADAGRAD(_Regularized):
@@ -51,17 +20,20 @@ class ADAGRAD(_Regularized):
     """
 
     def _get_updates_for(self, param: Variable, grad: Variable) -> Pairs:
-        total = self._state(param, "squares")
+        total = context_of(self).state(param, "squares")
         new_total = total + grad * grad
         yield total, new_total
-        yield param, self.learning_rate * grad / self._tensor.sqrt(new_total + self.epsilon)
+        yield (
+            param,
+            self.learning_rate * grad / context_of(self).tensor.sqrt(new_total + self.epsilon),
+        )
 
 
 class _Averaging(_Regularized):
     """A rule whose running means decay by `beta2`, or else by half in `rms_halflife` steps."""
 
     def _prepare(self, rms_halflife: float = 14, beta2: Any = None, **options: Any) -> None:
-        self.ewma = self.beta2 = self._decay("beta2", beta2, "rms_halflife", rms_halflife)
+        self.ewma = self.beta2 = decay_option(self, "beta2", beta2, "rms_halflife", rms_halflife)
         super()._prepare(**options)
 
 
@@ -77,13 +49,16 @@ class RMSProp(_Averaging):
     """
 
     def _get_updates_for(self, param: Variable, grad: Variable) -> Pairs:
-        mean, variance = self._state(param, "mean"), self._state(param, "variance")
+        mean, variance = (context_of(self).state(param, name) for name in ("mean", "variance"))
         # Keeping v - m² itself avoids a cancellation that turns it negative.
         surprise = grad - mean
         new_variance = self.ewma * (variance + (1 - self.ewma) * (surprise * surprise))
         yield mean, mean + (1 - self.ewma) * surprise
         yield variance, new_variance
-        yield param, self.learning_rate * grad / self._tensor.sqrt(new_variance + self.epsilon)
+        yield (
+            param,
+            self.learning_rate * grad / context_of(self).tensor.sqrt(new_variance + self.epsilon),
+        )
 
 
 class ADADELTA(_Averaging):
@@ -97,9 +72,11 @@ class ADADELTA(_Averaging):
     """
 
     def _get_updates_for(self, param: Variable, grad: Variable) -> Pairs:
-        squares, steps = self._state(param, "squares"), self._state(param, "squared_steps")
+        squares, steps = (context_of(self).state(param, x) for x in ("squares", "squared_steps"))
         new_squares = blend(self.ewma, squares, grad * grad)
-        step = grad * self._tensor.sqrt((steps + self.epsilon) / (new_squares + self.epsilon))
+        step = grad * context_of(self).tensor.sqrt(
+            (steps + self.epsilon) / (new_squares + self.epsilon)
+        )
         yield squares, new_squares
         yield steps, blend(self.ewma, steps, step * step)
         yield param, step
@@ -124,25 +101,29 @@ class ESGD(_Averaging):
             raise ValueError(f"hv_method must be 'rop', 'lop' or 'grad', found {hv_method!r}")
         super().__init__(*args, **kwargs)
 
-    def _get_updates_for_all(self, gradients: Updates) -> Pairs:
-        products = self._builder.estimate("curvature", self._hessian_products())
-        for param in self._each_param():
-            squares = self._state(param, "squares")
-            new_squares = blend(self.ewma, squares, products[param] * products[param])
-            yield squares, new_squares
-            scale = self._tensor.sqrt(new_squares) + self.epsilon
-            yield param, self.learning_rate * gradients[param] / scale
+    def _get_updates_for(self, param: Variable, grad: Variable) -> Pairs:
+        context = context_of(self)
+        product = context.once("curvature", lambda: _curvature(context, self.hv_method))[param]
+        squares = context.state(param, "squares")
+        new_squares = blend(self.ewma, squares, product * product)
+        yield squares, new_squares
+        yield param, self.learning_rate * grad / (context.tensor.sqrt(new_squares) + self.epsilon)
 
-    def _hessian_products(self) -> Updates:
-        library, params = self._library, self._params
-        unclipped = [self._problem.gradients[param] for param in params]
-        seed = self._seed()
-        probes = [library.normal(param, seed + i) for i, param in enumerate(params)]
-        if self.hv_method == "grad":
+
+def _curvature(context: RuleContext, method: str) -> Updates:
+    """The Hessian times random vectors. It comes from the gradients before any clipping."""
+    library, params, seed = context.library, context.builder.params, context.seed()
+    probes = [library.normal(param, seed + i) for i, param in enumerate(params)]
+
+    def products(gradients: Updates) -> Updates:
+        slopes = list(gradients.values())
+        if method == "grad":
             constant = library.module.gradient.disconnected_grad
-            slope = sum((g * constant(r)).sum() for g, r in zip(unclipped, probes))
-            products = library.gradients(slope, params)
+            slope = sum((g * constant(r)).sum() for g, r in zip(slopes, probes))
+            found = library.gradients(slope, params)
         else:
-            derive = library.pushforward if self.hv_method == "rop" else library.pullback
-            products = derive(unclipped, params, probes)
-        return {p: p.zeros_like() if hr is None else hr for p, hr in zip(params, products)}
+            derive = library.pushforward if method == "rop" else library.pullback
+            found = derive(slopes, params, probes)
+        return {p: p.zeros_like() if hr is None else hr for p, hr in zip(params, found)}
+
+    return context.builder.estimate("curvature", products)

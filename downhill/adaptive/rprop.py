@@ -6,9 +6,9 @@ from typing import Any
 
 from ..base import Optimizer
 from ..graph import Variable
-from ..updates.hyper import is_number
-from ..updates.options import warn
-from ..updates.rule import Pairs
+from ..messages import warn
+from ..updates.options import is_number
+from ..updates.rule import Pairs, context_of
 
 
 class RProp(Optimizer):
@@ -35,10 +35,11 @@ class RProp(Optimizer):
     ) -> None:
         self.rprop_increase, self.rprop_decrease = rprop_increase, rprop_decrease
         self.rprop_min_step, self.rprop_max_step = rprop_min_step, rprop_max_step
-        self.step_increase = self._hyper("rprop_increase", rprop_increase)
-        self.step_decrease = self._hyper("rprop_decrease", rprop_decrease)
-        self.min_step = self._hyper("rprop_min_step", rprop_min_step)
-        self.max_step = self._hyper("rprop_max_step", rprop_max_step)
+        hyper = context_of(self).hyper
+        self.step_increase = hyper("rprop_increase", rprop_increase)
+        self.step_decrease = hyper("rprop_decrease", rprop_decrease)
+        self.min_step = hyper("rprop_min_step", rprop_min_step)
+        self.max_step = hyper("rprop_max_step", rprop_max_step)
         if (
             is_number(rprop_min_step)
             and is_number(rprop_max_step)
@@ -48,11 +49,12 @@ class RProp(Optimizer):
         super()._prepare(**options)
 
     def _get_updates_for(self, param: Variable, grad: Variable) -> Pairs:
-        tensor, sign = self._tensor, self._library.sign
-        last_grad, last_step = self._state(param, "grad"), self._state(param, "step")
+        context = context_of(self)
+        tensor, sign = context.tensor, context.library.sign
+        last_grad, last_step = context.state(param, "grad"), context.state(param, "step")
         # Signs, because a product of two small gradients underflows.
         agreement = sign(grad) * sign(last_grad)
-        step = tensor.switch(self._builder.step() > 0, last_step, self.learning_rate)
+        step = tensor.switch(context.builder.step() > 0, last_step, self.learning_rate)
         step = tensor.switch(agreement > 0, step * self.step_increase, step)
         step = tensor.switch(agreement < 0, step * self.step_decrease, step)
         step = tensor.minimum(self.max_step, tensor.maximum(self.min_step, step))

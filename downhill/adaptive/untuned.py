@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from ..graph import Variable
-from ..updates.builder import Updates
-from ..updates.rule import Pairs
-from .moments import _AdamLike
+from ..updates.arguments import Updates
+from ..updates.rule import Pairs, RuleContext, context_of
+from .moments import Moments, Scaled, _AdamLike, with_defaults
 
 _FIRST_DISTANCE = 1e-6
 
@@ -31,38 +33,42 @@ class ScheduleFree(_AdamLike):
     Defazio et al. (2024), "The Road Less Scheduled".
     """
 
-    _usual = {"learning_rate": 2.5e-3}
-
-    def _gradient_point(self, param: Variable) -> Variable:
-        # The state is z - p, so that z follows whoever sets or restores the parameter.
-        return param + (1 - self.beta1) * self._state(param, "lead")
-
-    def _numerator(self, param: Variable, grad: Variable, state: dict) -> tuple[Variable, int]:
-        return grad, 1
-
-    def _decay_for(self, param: Variable) -> None:
-        return None
+    def _prepare(self, **options: Any) -> None:
+        super()._prepare(**with_defaults(options, learning_rate=2.5e-3))
+        context = context_of(self)
+        context.applies_decay, context.gradient_point = True, _between
 
     def _get_updates_for(self, param: Variable, grad: Variable) -> Pairs:
-        state: Updates = {}
-        lead, decay = self._state(param, "lead"), self._optional("weight_decay")
-        ahead = lead - self._adam_step(param, grad, state, self.learning_rate)
+        moments = Moments(self, param)
+        context, restrictions = moments.context, moments.context.builder.restrictions
+        lead, decay = moments.state("lead"), context.optional("weight_decay")
+        if param in restrictions.constraints:  # it is z that they hold back
+            whole = context.builder.unconstrained.get(grad, grad)
+            grad = restrictions.allowed_part(param, param + lead, whole)
+        ahead = lead - moments.step(Scaled(grad), moments.root_mean_square(grad))
         if decay is not None:
-            ahead -= (self.learning_rate * decay) * self._gradient_point(param)
-        if param in self._restrictions.bounds:
-            ahead = self._restrictions.bound(param, param + ahead) - param
-        share = self._share(param, state)
-        state[lead], state[param] = (1 - share) * ahead, -share * ahead
-        return state.items()
+            ahead -= (self.learning_rate * decay) * _between(context, param)
+        if param in restrictions.bounds or param in restrictions.constraints:
+            ahead = restrictions.project(param, param + ahead) - param
+        share = _share(moments)
+        moments.updates[lead] = (1 - share) * ahead
+        return moments.pairs(-share * ahead)
 
-    def _share(self, param: Variable, state: Updates) -> Variable:
-        """This step's weight in the average."""
-        tensor, group = self._tensor, self._restrictions.group_of.get(param, "")
-        weight = self._builder.state(f"weight{group}", np.float64(0))
-        total = self._builder.state(f"total_weight{group}", np.float64(0))
-        state[weight] = tensor.maximum(weight, tensor.cast(self.learning_rate, "float64") ** 2)
-        state[total] = total + state[weight]
-        return self._scalar(tensor.switch(state[total] > 0, state[weight] / state[total], 0))
+
+def _between(context: RuleContext, param: Variable) -> Variable:
+    # The state is z - p, so that z follows whoever sets or restores the parameter.
+    return param + (1 - context.rule.beta1) * context.state(param, "lead")
+
+
+def _share(moments: Moments) -> Variable:
+    """This step's weight in the average."""
+    context, tensor, new = moments.context, moments.tensor, moments.updates
+    group = "" if context.group is None else context.group
+    weight = context.builder.state(f"weight{group}", np.float64(0))
+    total = context.builder.state(f"total_weight{group}", np.float64(0))
+    new[weight] = tensor.maximum(weight, tensor.cast(moments.rule.learning_rate, "float64") ** 2)
+    new[total] = total + new[weight]
+    return context.scalar(tensor.switch(new[total] > 0, new[weight] / new[total], 0))
 
 
 class Prodigy(_AdamLike):
@@ -83,48 +89,57 @@ class Prodigy(_AdamLike):
     Mishchenko and Defazio (2024), "Prodigy: An Expeditiously Adaptive Parameter-Free Learner".
     """
 
-    _usual = {"learning_rate": 1.0}
+    def _prepare(self, **options: Any) -> None:
+        super()._prepare(**with_defaults(options, learning_rate=1.0))
+        context_of(self).applies_decay = True
 
-    def _decay_for(self, param: Variable) -> None:
-        return None
-
-    def _get_updates_for_all(self, gradients: Updates) -> Pairs:
-        tensor, sqrt = self._tensor, self._tensor.sqrt
-        distance = self._builder.state("distance", np.float64(_FIRST_DISTANCE))
-        progress = self._builder.state("progress", np.float64(0))
-        new_progress, norm = sqrt(self.beta2) * progress, 0
-        for param in self._each_param():
-            grad, total = gradients[param], self._state(param, "total")
-            # The common factor keeps s within the range of float32.
-            weight = self._rate(distance) * distance / _FIRST_DISTANCE
-            new_total = sqrt(self.beta2) * total + self._scalar(weight) * grad
-            new_progress += weight * (grad * self._state(param, "travel")).sum()
-            norm += abs(new_total).sum()
-            yield total, new_total
-        estimate = tensor.switch(norm > 0, new_progress / norm, 0)
-        new_distance = tensor.maximum(distance, estimate)
-        yield progress, new_progress
-        yield distance, new_distance
-        for param in self._each_param():
-            yield from self._step(param, gradients[param], distance, new_distance)
-
-    def _rate(self, distance: Variable) -> Variable:
-        correction = self._tensor.sqrt(self._filled(self.beta2)) / self._filled(self.beta1)
-        return self.learning_rate * distance * correction
-
-    def _step(self, param: Variable, grad: Variable, old: Variable, new: Variable) -> Pairs:
-        """The step at the distance estimated before (`old`) and with (`new`) this gradient."""
-        state: Updates = {}
-        grad, decay = self._scalar(old) * grad, self._optional("weight_decay")
-        spread = self._tensor.sqrt(self._squares(param, grad, state))
-        spread += self._scalar(new * self.epsilon)
-        direction = self._mean(param, grad, state, self.beta1) / spread
+    def _get_updates_for(self, param: Variable, grad: Variable) -> Pairs:
+        moments = Moments(self, param)
+        context, restrictions = moments.context, moments.context.builder.restrictions
+        shared = context.once("distance", lambda: _estimate_distance(context))
+        old, total = context.builder.states["distance"], moments.state("total")
+        own = {total, old, context.builder.states["progress"]}
+        moments.updates.update(
+            {variable: shared[variable] for variable in shared if variable in own}
+        )
+        # The step is at the distance estimated before this gradient, and epsilon at the new one.
+        grad, decay = context.scalar(old) * grad, context.optional("weight_decay")
+        spread = moments.tensor.sqrt(moments.squares(grad)) + context.scalar(
+            shared[old] * self.epsilon
+        )
+        direction = moments.mean(grad).array / spread
         if decay is not None:
             direction += decay * param
-        state[param] = step = self._scalar(self._rate(old)) * direction
-        if param in self._restrictions.bounds or param in self._restrictions.constraints:
-            step = param - self._restrictions.project(param, param - step)
+        step = moved = context.scalar(_rate(moments, old)) * direction
+        if param in restrictions.bounds or param in restrictions.constraints:
+            moved = param - restrictions.project(param, param - step)
         # Summed steps, and not p0 - p: the first ones are too small to change a float32 weight.
-        travel = self._state(param, "travel")
-        state[travel] = travel + step
-        return state.items()
+        travel = moments.state("travel")
+        moments.updates[travel] = travel + moved
+        return moments.pairs(step)
+
+
+def _rate(moments: Moments, distance: Variable) -> Variable:
+    rule = moments.rule
+    correction = moments.tensor.sqrt(moments.filled(rule.beta2)) / moments.filled(rule.beta1)
+    return rule.learning_rate * distance * correction
+
+
+def _estimate_distance(context: RuleContext) -> Updates:
+    """The new values of d, of r and of each parameter's s."""
+    tensor, builder = context.tensor, context.builder
+    distance = builder.state("distance", np.float64(_FIRST_DISTANCE))
+    progress = builder.state("progress", np.float64(0))
+    new, norm = {progress: tensor.sqrt(context.common.rule.beta2) * progress}, 0
+    for param, grad in builder.gradients.items():
+        moments = Moments(context.of(param).rule, param)
+        # The common factor keeps s within the range of float32.
+        total, weight = (
+            moments.state("total"),
+            _rate(moments, distance) * distance / _FIRST_DISTANCE,
+        )
+        new[total] = tensor.sqrt(moments.rule.beta2) * total + context.scalar(weight) * grad
+        new[progress] += weight * (grad * moments.state("travel")).sum()
+        norm += abs(new[total]).sum()
+    new[distance] = tensor.maximum(distance, tensor.switch(norm > 0, new[progress] / norm, 0))
+    return new

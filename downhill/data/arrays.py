@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -81,6 +82,32 @@ def is_memory_mapped(array: Any) -> bool:
     while array is not None and type(array).__name__ not in ("memmap", "mmap"):
         array = getattr(array, "base", None) if not isinstance(array, memoryview) else array.obj
     return array is not None
+
+
+def check_indexes(arrays: Iterable[Any], name: str) -> None:
+    """Rows are paired by position. pandas would pair these by label, and so differently."""
+    indexes = [array.index for array in arrays if hasattr(array, "iloc")]
+    for first, other in combinations(indexes, 2):
+        if len(first) != len(other) or first.equals(other):
+            continue
+        if first.isin(other).all() and other.isin(first).all():
+            raise ValueError(
+                f"{name}: two of the arrays have the same labels in their index, in different "
+                "orders; align them with .loc, or pair them by position with .to_numpy()"
+            )
+
+
+def has_sorted_labels(array: Any, axis: int, size: int) -> bool:
+    """Whether `array` is a few long runs of equal rows, so that most batches hold only one."""
+    if is_sparse(array) or array.ndim > 2:
+        return False
+    rows = np.moveaxis(array, axis, 0)
+    if (rows[0] != rows[1]).any():  # the quick answer for nearly every array
+        return False
+    starts = np.flatnonzero((rows[1:] != rows[:-1]).reshape(len(rows) - 1, -1).any(axis=1)) + 1
+    if not 0 < len(starts) < len(rows) / size:
+        return False
+    return len(np.unique(rows[np.r_[0, starts]], axis=0)) == len(starts) + 1
 
 
 def all_finite(array: Any) -> bool:

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, Optional
 
 import numpy as np
 
 from ..graph import Library, Variable
-from .arrays import is_array, is_sparse, numbers
+from .arrays import check_indexes, is_array, is_sparse, numbers
+
+#: An input, and its axis that holds the rows.
+RowPlace = tuple[Variable, int]
+BatchShapes = tuple[tuple[Optional[int], tuple[int, ...]], ...]
 
 
 @cache
@@ -31,6 +35,8 @@ class Slot:
         if declared is None:
             declared = [1 if flag else None for flag in getattr(variable.type, "broadcastable", ())]
         self.fixed = [(axis, size) for axis, size in enumerate(declared) if size is not None]
+        #: The names of the columns in the first frame, which is the order that the weights have.
+        self.columns: list[str] | None = None
 
     def answers_to(self, key: Any) -> bool:
         if isinstance(key, str):
@@ -40,7 +46,7 @@ class Slot:
     def admit(self, array: Any, label: str) -> Any:
         """`array` as numbers that this input can take. It is not cast, so not copied."""
         if type(array) is not np.ndarray or array.dtype != self.dtype:
-            array = numbers(array, label)
+            array = numbers(self._in_known_order(array, label), label)
             self._check_values(array.data if is_sparse(array) else array, label)
         if array.ndim != self.ndim:
             raise ValueError(
@@ -66,6 +72,21 @@ class Slot:
         batch = np.asarray(batch.toarray() if is_sparse(batch) else batch, self.dtype, order="C")
         return batch if batch.flags.aligned else batch.copy()
 
+    def _in_known_order(self, frame: Any, label: str) -> Any:
+        if not (hasattr(frame, "iloc") and frame.ndim == 2):
+            return frame
+        names, known = list(map(str, frame.columns)), self.columns
+        if known is None or len(known) != len(names) or not set(known) & set(names):
+            self.columns = known = names
+        if sorted(names) == sorted(known) and len(set(names)) == len(names):
+            return frame if names == known else frame.iloc[:, list(map(names.index, known))]
+        if any(new != old and new in known for old, new in zip(known, names)):
+            raise ValueError(
+                f"{label} has the columns {names}, but input {self.variable} has had {known}; "
+                "give the same ones, or pair them by position with .to_numpy()"
+            )
+        return frame
+
     def _check_values(self, values: np.ndarray, label: str) -> None:
         inexact = self.dtype.kind in "fc"  # may round
         if np.can_cast(values.dtype, self.dtype, "same_kind" if inexact else "safe"):
@@ -83,18 +104,40 @@ class Slot:
 
 
 class Binding:
-    """All the inputs of the model."""
+    """All the inputs of the model.
 
-    def __init__(self, library: Library, inputs: Sequence[Variable]) -> None:
+    Args:
+        find_rows: Given the `axis` option, the input and the axis that count a batch's rows.
+    """
+
+    def __init__(
+        self,
+        library: Library,
+        inputs: Sequence[Variable],
+        find_rows: Callable[[Any], RowPlace | None] | None = None,
+    ) -> None:
+        self.inputs, self.find_rows = list(inputs), find_rows
         self.slots = [Slot(library, variable) for variable in inputs]
         self.casts = [slot.cast for slot in self.slots]
         self._simple = not any(slot.format or slot.fixed for slot in self.slots)
         self._types = [(slot.dtype, slot.ndim) for slot in self.slots]
 
     def as_list(self, data: Any) -> Any:
-        """A list of arrays, if `data` is a bare array or a plain list of one input's numbers."""
+        """A list of arrays, if `data` is a bare array, a plain list of one input's numbers, a
+        number for each input, or a frame with a column for each."""
+        names = [variable.name for variable in self.inputs]
+        if all(slot.ndim == 1 for slot in self.slots) and hasattr(data, "columns"):
+            missing = [str(name) for name in names if name not in data.columns]
+            if missing:
+                raise ValueError(
+                    f"the frame has no column for input {', '.join(missing)}; name each input "
+                    "after its column, or give a list with one series for each"
+                )
+            return [data[name] for name in names]
         if is_array(data) or np.isscalar(data):
-            return [data]
+            return [np.asarray(data) if np.isscalar(data) else data]
+        if isinstance(data, (list, tuple)) and not any(slot.ndim for slot in self.slots):
+            return [np.asarray(x) if np.isscalar(x) else x for x in data]
         if len(self.slots) == 1 and isinstance(data, (list, tuple)) and len(data):
             first, depth = data, 0
             while isinstance(first, (list, tuple)) and len(first):
@@ -103,17 +146,23 @@ class Binding:
                 return [data]
         return data
 
+    def holds_whole_arrays(self, data: Any) -> bool:
+        """Whether a list can only be meant as one array for each input, and not as batches."""
+        if not (isinstance(data, (list, tuple)) and len(data) == len(self.slots) > 1):
+            return False
+        if any(is_array(x) and not hasattr(x, "columns") or np.isscalar(x) for x in data):
+            return True
+        return any(is_array(x) for x in data) and any(slot.ndim > 1 for slot in self.slots)
+
     def positions(self, keys: Sequence[Any] | None, count: int, name: str) -> Sequence[int]:
         """For each input, which of `count` arrays is its own. `keys` are their names, if any."""
         if keys is None and count == len(self.slots):
             return range(count)
-        inputs = [slot.variable for slot in self.slots]
+        inputs = self.inputs
         listed = ", ".join(map(str, inputs)) or "none"
         if keys is None:
             raise ValueError(
-                f"{name} has {count} array(s) for {len(inputs)} input(s) ({listed}); give one "
-                "each. A list holds whole arrays for minimize and Dataset, but batches for "
-                "iterate and evaluate"
+                f"{name} has {count} array(s) for {len(inputs)} input(s) ({listed}); give one each"
             )
         found = {}
         for position, key in enumerate(keys):
@@ -139,6 +188,7 @@ class Binding:
             arrays, keys = list(batch.values()), list(batch)
         else:
             arrays, keys = list(self.as_list(() if batch is None else batch)), None
+        check_indexes(arrays, name)
         typed = []
         for slot, position in zip(self.slots, self.positions(keys, len(arrays), name)):
             label = f"array {position} of {name}"

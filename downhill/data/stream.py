@@ -27,6 +27,11 @@ class Stream:
         self._ahead: deque[Any] = deque()
         self._place: Iterator[Any] | None = None
 
+    @property
+    def is_spent_by_reading(self) -> bool:
+        """Whether a batch that has been read can never be had again."""
+        return self.one_shot or getattr(self.source, "__name__", "") == "__next__"
+
     def epoch(self) -> Iterator[Any]:
         if self.length is None:
             yield from self.source

@@ -16,6 +16,7 @@ class History:
     """When it grows past `MOST_ROWS`, it keeps only every second epoch, then every fourth..."""
 
     def __init__(self, train: Sequence[str], valid: Sequence[str]) -> None:
+        self.train_names, self.valid_names = train, valid
         self.columns = [
             *("epoch", "step", "seconds", "learning_rate"),
             *(f"train_{name}" for name in train),
@@ -28,6 +29,9 @@ class History:
         self._waiting: list[tuple[np.ndarray, tuple]] = []
 
     def add(self, row: list[float]) -> None:
+        """A second row for one epoch takes the place of the first."""
+        if self.last and self.last[0] == row[0] and row[0] % self.stride == 0:
+            del self.values[-len(row) :]
         self.last = row
         if row[0] % self.stride == 0:
             self.values.extend(row)
@@ -63,6 +67,7 @@ class History:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.stride, rows = state["stride"], state["rows"]
+        rows = rows[:, list(map(state["columns"].index, self.columns))]
         self.last = rows[-1].tolist() if len(rows) else []
         self._keep(rows)
 

@@ -2,32 +2,29 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ..extras import require
 
-if TYPE_CHECKING:
-    from .result import Result
 
-
-def plot(result: Result, ax: Any = None) -> Any:
+def plot(history: list[dict[str, float]], best_epoch: int, best_loss: float, ax: Any = None) -> Any:
     """Draw the losses by epoch on Matplotlib axes, new ones by default, and return the axes."""
     if ax is None:
         require("matplotlib", "plot", "plot")
         import matplotlib.pyplot as plt
 
         _, ax = plt.subplots(layout="constrained")
-    drawn = [result.best_loss] if np.isfinite(result.best_loss) else []
+    drawn = [best_loss] if np.isfinite(best_loss) else []
     for column, label in (("train_loss", "training"), ("valid_loss", "validation")):
-        rows = [row for row in result.history if np.isfinite(row[column])]
+        rows = [row for row in history if np.isfinite(row[column])]
         losses = [row[column] for row in rows]
         marker = "." if len(rows) <= 50 else None
         ax.plot([row["epoch"] for row in rows], losses, marker=marker, label=label)
         drawn += losses
-    best = f"best: {result.best_loss:.4g} at epoch {result.best_epoch}"
-    ax.plot([result.best_epoch], [result.best_loss], "k*", markersize=12, label=best)
+    best = f"best: {best_loss:.4g} at epoch {best_epoch}"
+    ax.plot([best_epoch], [best_loss], "k*", markersize=12, label=best)
     if drawn and 0 < 10 * min(drawn) < max(drawn):
         ax.set_yscale("log")
     ax.locator_params(axis="x", integer=True)

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import logging
 import sys
 import warnings
 from math import inf
 from time import perf_counter
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from .run import Run
-
-_log = logging.getLogger("downhill")
+from ..messages import logging_is_on, say
+from ..methods.method import Method
+from .state import RunState
 
 
 class Silent:
@@ -20,8 +17,8 @@ class Silent:
 
     interval = inf
 
-    def __init__(self, run: Run) -> None:
-        self.run = run
+    def __init__(self, run: RunState, method: Method) -> None:
+        self.run, self.method = run, method
         self.due = perf_counter() + min(self.interval, 1e9)
 
     def update(self) -> None:
@@ -44,9 +41,10 @@ class Silent:
 
     def figures(self) -> str:
         run = self.run
+        so_far = self.method.monitors_so_far()
         figures = {
             "rate": run.learning_rate,
-            "loss": run._mean.values[0] if run._mean and run._taken else run.train.get("loss"),
+            "loss": so_far[0] if so_far else run.train.get("loss"),
             "valid": run.valid.get("loss"),
             "best": run.best_loss if run.best_valid else None,
         }
@@ -57,10 +55,7 @@ class Lines(Silent):
     interval = 2.0
 
     def say(self, line: str) -> None:
-        if _logging_is_on():
-            _log.info("%s", line)
-        else:
-            print(f"downhill: {line}", file=sys.stderr)
+        say(line)
 
     def show(self) -> None:
         self.say(f"epoch {self.run.epoch} {self.figures()} time={self.run.seconds:.1f}s")
@@ -73,12 +68,12 @@ class Lines(Silent):
 class Bar(Silent):
     interval = 0.1
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: RunState, method: Method) -> None:
         with warnings.catch_warnings():  # without ipywidgets a notebook gets a bar of text
             warnings.filterwarnings("ignore", "IProgress not found")
             from tqdm.auto import tqdm
 
-        super().__init__(run)
+        super().__init__(run, method)
         limit = run.options.max_updates
         total = max(limit, run.epoch) if limit and limit < inf else None
         layout = "epoch {n}/{total:.0f} {bar} {desc} {elapsed}<{remaining}"
@@ -106,18 +101,14 @@ class Bar(Silent):
         self.conclude()
 
 
-def display_for(run: Run, progress: bool | str) -> Silent:
+def display_for(run: RunState, method: Method, progress: bool | str) -> Silent:
     if progress == "auto":
         watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-        return Bar(run) if watched and not _logging_is_on() else Lines(run)
-    return Bar(run) if progress else Silent(run)
+        return Bar(run, method) if watched and not logging_is_on() else Lines(run, method)
+    return Bar(run, method) if progress else Silent(run, method)
 
 
 def _short(number: float) -> str:
     """Four of these must fit on a line of 80 columns."""
     text = f"{number:.4g}"
     return f"{number:.3g}" if "e" in text else text
-
-
-def _logging_is_on() -> bool:
-    return _log.isEnabledFor(logging.INFO) and _log.hasHandlers()

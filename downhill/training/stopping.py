@@ -1,21 +1,22 @@
-"""Early stopping, and the best parameters seen."""
+"""Whether a run is still improving."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from math import inf, isnan
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from math import inf
 
-import numpy as np
+_RECENT = 10  # epochs
+_LEAST_BATCHES = 1000  # in a stretch of training whose mean loss is judged
+_LEAST_SHARE = 0.1  # of all batches so far, so that slower progress still shows
 
-from ..graph import Variable
 
-
+@dataclass
 class Patience:
     """Counts validations in a row that fail to beat the loss of the last one that didn't."""
 
-    def __init__(self) -> None:
-        self.mark = inf
-        self.failures = 0
+    mark: float = inf
+    failures: int = 0
 
     def observe(self, loss: float, min_improvement: float) -> None:
         if self.mark == inf or self.mark - loss > min_improvement * abs(self.mark):
@@ -24,34 +25,45 @@ class Patience:
             self.failures += 1
 
 
-class Snapshot:
-    """Copies of shared variables. Taking and restoring them needs no further memory."""
+@dataclass
+class Trend:
+    """The training loss, for runs in which a validation would be mostly noise.
 
-    def __init__(self, variables: Iterable[Variable]) -> None:
-        self.values = {variable: variable.get_value() for variable in variables}
+    Attributes:
+        recent: The losses of the latest few epochs.
+        ceiling: The lowest that the highest of them has been.
+        total, epochs: Of the losses in the stretch under way.
+        start: The batches before that stretch.
+    """
 
-    def retake(self) -> None:
-        for variable, kept in self.values.items():
-            self.values[variable] = _copy_over(kept, variable.get_value(borrow=True))
+    recent: list[float] = field(default_factory=list)
+    ceiling: float = inf
+    total: float = 0.0
+    epochs: int = 0
+    start: int = 0
+    _unseen: int = 0
 
-    def has_broken(self) -> bool:
-        """Whether a variable holds NaN now, and didn't when the copies were taken."""
-        return any(
-            _has_nan(variable.get_value(borrow=True)) and not _has_nan(kept)
-            for variable, kept in self.values.items()
-        )
+    def add(self, losses: Sequence[float]) -> None:
+        for loss in losses:
+            self.total += loss
+        self.epochs, self._unseen = self.epochs + len(losses), self._unseen + len(losses)
+        self.recent = [*self.recent, *losses[-_RECENT:]][-_RECENT:]
 
-    def restore(self) -> None:
-        for variable, kept in self.values.items():
-            variable.set_value(_copy_over(variable.get_value(borrow=True), kept), borrow=True)
+    @property
+    def has_risen(self) -> bool:
+        """Whether every recent epoch was worse than every one of some earlier few."""
+        return bool(self.recent) and min(self.recent) > self.ceiling
 
+    def is_sound(self) -> bool:
+        """Whether these are parameters to fall back on. That is asked anew every few epochs."""
+        if self._unseen < _RECENT:
+            return False
+        self._unseen, self.ceiling = 0, min(self.ceiling, max(self.recent))
+        return self.recent[-1] <= self.ceiling
 
-def _has_nan(values: np.ndarray) -> bool:
-    return bool(values.size) and isnan(values.max())
-
-
-def _copy_over(target: np.ndarray, source: np.ndarray) -> np.ndarray:
-    if type(target) is np.ndarray and target.shape == source.shape and target.flags.writeable:
-        target[...] = source
-        return target
-    return source.copy()
+    def mean_of_stretch(self, batches: int) -> float | None:
+        """If the stretch is long enough for noise to have averaged out, end it."""
+        if not self.epochs or batches - self.start < max(_LEAST_BATCHES, _LEAST_SHARE * batches):
+            return None
+        mean, self.total, self.epochs, self.start = self.total / self.epochs, 0.0, 0, batches
+        return mean

@@ -5,19 +5,24 @@ gradient -> accumulate -> clip -> (rule) -> momentum -> decay -> constraints -> 
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import graph
+from ..data.binding import RowPlace
 from ..graph import Variable
-from .hyper import Hyper, same
-from .problem import Problem, unique_names
+from .arguments import Updates, fitted
+from .hyper import Hyper
+from .options import Check
+from .problem import unique_names
+from .ratios import added_up, per_row
 from .restrictions import Restrictions
 
-Updates = dict[Variable, Variable]
+#: An option's name, and the group that has this value of it.
+Hypers = dict[tuple[str, "int | None"], Hyper]
 
 
 def shapes_of(variables: Iterable[Variable]) -> dict[Variable, tuple[int, ...]]:
@@ -34,66 +39,81 @@ class Stages(NamedTuple):
     lazy: bool
 
 
+class Batching(NamedTuple):
+    """Where a batch's rows are counted, and whether other processes add their batches to it."""
+
+    rows: RowPlace | None = None
+    shared: bool = False
+
+
 class StepBuilder:
-    """Builds the graph of one step, and keeps the variables that it made on the way."""
+    """Builds the graph of one step, and keeps the variables that it made on the way.
+
+    It takes over the hyperparameters and the state of an `earlier` one, wherever they still fit.
+    """
 
     def __init__(
-        self,
-        problem: Problem,
-        restrictions: Restrictions,
-        old_hypers: Mapping[tuple[str, int | None], Hyper],
-        batch_axis: int = 0,
+        self, restrictions: Restrictions, batching: Batching, earlier: StepBuilder | None = None
     ) -> None:
-        self.problem = problem
-        self.restrictions = restrictions
-        self.library = problem.library
+        self.problem = restrictions.problem
+        self.restrictions, self.batching = restrictions, batching
+        self.library = self.problem.library
         self.params = restrictions.trained
-        self.dtype = str(np.result_type(*(param.dtype for param in self.params)))
-        self.batch_axis = batch_axis
+        self.dtype = str(np.result_type(*{param.dtype for param in self.params}))
         self.shapes = shapes_of(self.params)
 
-        self.hypers: dict[tuple[str, int | None], Hyper] = {}
-        self.old_hypers = old_hypers
-        self._state: dict[str, Variable] = {}
+        self.hypers: Hypers = {}
+        self.states: dict[str, Variable] = {}
+        self.old_hypers: Hypers = earlier.hypers if earlier else {}
+        self._old_states: dict[str, Variable] = earlier.states if earlier else {}
         self.stages: dict[Variable, Stages] = {}
         self.accumulate = 1
         self.skip_nonfinite = False
 
-        #: What the rule takes from the batch. The rest of the step depends on no data.
-        self.estimates: list[Variable] = []
-        self.estimate_shapes: dict[Variable, tuple[int, ...]] = {}
+        #: What the rule takes from the batch, with shapes. The rest of the step needs no data.
+        self.estimates: dict[Variable, tuple[int, ...]] = {}
         #: Maps the loss's graph to its copy at the point where the gradient is taken.
         self.point: Updates = {}
+        #: The gradients that the rule is given.
+        self.gradients: Updates = {}
+        #: Maps a gradient that the constraints have narrowed to the whole one.
+        self.unconstrained: Updates = {}
         self.averages: Updates = {}
         #: Whether the batch counts, if steps that aren't finite are skipped.
         self.finite: Variable = None
         #: Maps a variable that the step updates to the parameter whose state it is.
         self.owners: Updates = {}
+        #: The finished step, and the part of it that is made when enough batches are in.
+        self.updates: Updates = {}
+        self._on_completion: Updates = {}
         self._sums: Updates = {}
+        self._clips = False
 
     @property
     def tensor(self) -> Any:
         return self.library.tensor
 
-    def hyper(self, name: str, value: Any, group: int | None) -> Variable:
+    def hyper(self, name: str, value: Any, group: int | None, check: Check | None) -> Variable:
         """An option as a symbol. Groups share it unless they have a value of their own."""
         key = (name, group)
-        if key not in self.hypers or not same(self.hypers[key].asked, value):
-            old = self.old_hypers.get(key)
-            # An old schedule would read the old step count.
-            if old and old.gain is None and same(old.asked, value):
-                self.hypers[key] = old
-            else:
-                self.hypers[key] = Hyper(self.library, name, value, self.dtype, self.step)
-        return self.hypers[key].symbol
+        hyper = self.hypers.get(key) or self.old_hypers.get(key)
+        if not (hyper and hyper.takes(value)):
+            hyper = Hyper(self.library, name, value, self.dtype, self.step, check)
+        elif hyper.gain is not None and "step" in self._old_states:
+            self.step()  # which its schedule reads
+        self.hypers[key] = hyper
+        return hyper.symbol
 
     def state(self, name: str, value: Any, like: Variable = None) -> Variable:
         """The state variable of this name, created from `value` and `like` on first use."""
-        if name not in self._state:
-            if like is not None:
-                value = np.full(like.get_value(borrow=True).shape, value, like.dtype)
-            self._state[name] = self.library.shared(value, name, like)
-        return self._state[name]
+        if name not in self.states:
+            shape = np.shape(value if like is None else like.get_value(borrow=True))
+            variable = self._old_states.get(name)
+            if variable is None or variable.get_value(borrow=True).shape != shape:
+                value = value if like is None else np.full(shape, value, like.dtype)
+                variable = self.library.shared(value, name, like)
+            self.states[name] = variable
+        return self.states[name]
 
     def param_state(self, param: Variable, suffix: str, init: Any = 0) -> Variable:
         return self.state(f"{self.problem.names[param]}_{suffix}", init, param)
@@ -113,29 +133,58 @@ class StepBuilder:
     def at_point(self, expressions: Mapping[Any, Variable]) -> dict[Any, Variable]:
         return dict(zip(expressions, graph.rebuild(list(expressions.values()), self.point)))
 
-    def estimate(self, name: str, expressions: Updates) -> Updates:
-        """Per-parameter functions of the batch, averaged over the accumulated batches."""
-        estimates = self.at_point(expressions)
-        self.estimates.extend(estimates.values())
-        for param, value in estimates.items():
-            self.estimate_shapes[value] = self.shapes[param]
-        if self.accumulate == 1:
-            return estimates
-        seen = self.state("accumulated_rows", np.int64(0))
-        self._sums[seen] = seen + self.batch_size
-        for param, value in estimates.items():
-            total = self.param_state(param, f"accumulated_{name}")
-            self._sums[total] = total + self.tensor.cast(self.batch_size, param.dtype) * value
-            estimates[param] = self._sums[total] / self.tensor.cast(self._sums[seen], param.dtype)
-        return estimates
+    def estimate(self, name: str, linear: Callable[[Updates], Updates]) -> Updates:
+        """A `linear` function of the batch's gradients, averaged over all of a step's batches."""
+        problem = self.problem
+        if not (
+            problem.training.terms.get("loss") and (self.accumulate > 1 or self.batching.shared)
+        ):
+            return self._averaged(name, linear({p: problem.gradients[p] for p in self.params}))
+        terms = []
+        for i, (gradients, weight) in enumerate(problem.gradient_terms):
+            values = linear({param: gradients[param] for param in self.params})
+            if weight is not None:
+                values = {p: per_row(x, self.row_count) for p, x in values.items()}
+                values[None] = per_row(weight, self.row_count)
+            terms.append(self._averaged(f"{name}{i}", values))
 
-    def gradients(self, max_global_norm: Variable) -> Updates:
-        raw = {param: self.problem.gradients[param] for param in self.params}
-        gradients = {p: self._clip(p, g) for p, g in self.estimate("gradient", raw).items()}
-        if max_global_norm is not None:
-            factor = self._shrink(list(gradients.values()), max_global_norm)
-            gradients = {p: g * self.tensor.cast(factor, p.dtype) for p, g in gradients.items()}
-        return gradients
+        def quotient(top: Variable, bottom: Variable) -> Variable:
+            return top / (bottom + self.tensor.eq(bottom, 0)).astype(top.dtype)
+
+        return {p: added_up([(t[p], t.get(None)) for t in terms], quotient) for p in self.params}
+
+    def _averaged(self, name: str, expressions: Updates) -> Updates:
+        """The keys are parameters, or None for a scalar."""
+        values = self.at_point(expressions)
+        self.estimates.update({x: self.shapes.get(param, ()) for param, x in values.items()})
+        if self.accumulate == 1:
+            return values
+        seen = self.state("accumulated_rows", np.int64(0))
+        self._sums[seen] = seen + self.row_count
+        for param, value in values.items():
+            if param is None:
+                total = self.state(f"accumulated_{name}_weight", np.float64(0))
+            else:
+                total = self.param_state(param, f"accumulated_{name}")
+            self._sums[total] = total + self.tensor.cast(self.row_count, total.dtype) * value
+            values[param] = self._sums[total] / self.tensor.cast(self._sums[seen], total.dtype)
+        return values
+
+    def take_gradients(self, max_global_norm: Variable) -> None:
+        restrictions = self.restrictions
+        raw = self.estimate("gradient", self._finite_at_bounds)
+        self.gradients = whole = self._clipped(raw, max_global_norm)
+        narrowed = {
+            p: restrictions.allowed_part(p, p, raw[p]) for p in raw if p in restrictions.constraints
+        }
+        if narrowed:
+            self.gradients = self._clipped({**raw, **narrowed}, max_global_norm)
+            self.unconstrained = {self.gradients[param]: whole[param] for param in raw}
+
+    def norm(self, x: Variable) -> Variable:
+        """The Euclidean norm. If it overflows it is NaN, which stops a run: inf would freeze it."""
+        size = self.tensor.sqrt((x * x).sum())
+        return self._nan_unless(size < np.finfo(size.dtype).max, size)
 
     def move(self, param: Variable, amount: Variable) -> Updates:
         """Subtract `amount` from `param`, through the momentum if there is any."""
@@ -147,12 +196,12 @@ class StepBuilder:
         self.owners[velocity] = param
         return {velocity: new_velocity, param: param + new_velocity}
 
-    def finish(self, updates: Updates, average: Variable) -> Updates:
+    def finish(self, updates: Updates, average: Variable) -> None:
         """Apply constraints and averaging, and decide what a step leaves as it was."""
         library = self.library
         generators = {v: new for v, new in updates.items() if library.is_generator(v)}
         updates = {
-            variable: self.problem.fitted("get_updates", new, variable)
+            variable: fitted("get_updates", new, variable)
             for variable, new in updates.items()
             if variable not in generators and variable not in self.restrictions.frozen
         }
@@ -161,23 +210,29 @@ class StepBuilder:
         self._spare_unused_rows(updates)
         if average is not None:
             self._average(updates, average)
-        if "step" in self._state:
+        if "step" in self.states:
             updates[self.step()] = self.step() + 1
         if self.accumulate > 1:
             self._wait_for_all_batches(updates)
         if self.skip_nonfinite:
-            loss = self.at_point({"loss": self.problem.loss})["loss"]
-            checked = [loss, *(self.estimates or updates.values())]
-            self.finite = ~reduce(
-                self.tensor.or_,
-                [(self.tensor.isnan(x) | self.tensor.isinf(x)).any() for x in checked],
-            )
+            self.finite = self._all_finite(list(self.estimates or updates.values()))
             updates = self.only_if(self.finite, updates)
         for variable, new in library.implicit_updates(list(updates.values())).items():
             has_default = getattr(variable, "default_update", None) is not None
             if not has_default and variable not in self.problem.declared_updates:
                 generators.setdefault(variable, new)
-        return {**updates, **generators}
+        self.updates = {**updates, **generators}
+        self.old_hypers, self._old_states = {}, {}
+
+    def last_update(self) -> Updates:
+        """The update from the batches accumulated so far. It takes no further one."""
+        as_they_stand = {new: total for total, new in self._sums.items()}
+        values = graph.rebuild(list(self._on_completion.values()), as_they_stand)
+        return {**dict(zip(self._on_completion, values)), **{x: x.zeros_like() for x in self._sums}}
+
+    @property
+    def batches_waiting(self) -> int:
+        return int(self.states["accumulated_batches"].get_value()) if self._on_completion else 0
 
     def only_if(self, condition: Variable, updates: Updates) -> Updates:
         return {
@@ -185,18 +240,41 @@ class StepBuilder:
             for variable, new in updates.items()
         }
 
-    def named_state(self, updates: Updates) -> dict[str, Variable]:
+    def named_state(self, updates: Iterable[Variable]) -> dict[str, Variable]:
         """The optimizer's own state among `updates`, under names that outlast this graph."""
-        model = {*self.problem.params, *self.problem.updates}
+        names, model = self.problem.names, {*self.problem.params, *self.problem.updates}
+
+        def name_of(variable: Variable) -> str:
+            param, suffix = getattr(variable.tag, "state_of", (None, ""))
+            return f"{names[param]}_{suffix}" if param in names else variable.name or "state"
+
         state = [variable for variable in updates if variable not in model]
-        return dict(zip(unique_names(v.name or "state" for v in state), state))
+        return dict(zip(unique_names(map(name_of, state)), state))
 
     @cached_property
-    def batch_size(self) -> Variable:
-        batched = [x for x in self.problem.inputs if x.ndim]
-        if not batched:
-            return self.library.constant(1, "int64")
-        return batched[0].shape[self.batch_axis]
+    def row_count(self) -> Variable:
+        return self.problem.row_count(self.batching.rows)
+
+    def _finite_at_bounds(self, gradients: Updates) -> Updates:
+        return {p: self.restrictions.finite_at_bounds(p, p, g) for p, g in gradients.items()}
+
+    def _all_finite(self, values: list[Variable]) -> Variable:
+        """Unless gradients are clipped, their squares must be finite too: many rules keep them."""
+        tensor = self.tensor
+        loss = self.at_point({"loss": self.problem.loss})["loss"]
+        values = [loss, *(x if self._clips or not self.estimates else x * x for x in values)]
+        return ~reduce(tensor.or_, [(tensor.isnan(x) | tensor.isinf(x)).any() for x in values])
+
+    def _nan_unless(self, condition: Variable, x: Variable) -> Variable:
+        return self.tensor.switch(condition, x, self.library.constant(np.nan, x.dtype))
+
+    def _clipped(self, gradients: Updates, max_global_norm: Variable) -> Updates:
+        clipped = {param: self._clip(param, g) for param, g in gradients.items()}
+        if max_global_norm is not None:
+            factor = self._shrink(list(clipped.values()), max_global_norm)
+            clipped = {p: g * self.tensor.cast(factor, p.dtype) for p, g in clipped.items()}
+        self._clips = all(clipped[param] is not g for param, g in gradients.items())
+        return clipped
 
     def _clip(self, param: Variable, gradient: Variable) -> Variable:
         stages = self.stages[param]
@@ -212,17 +290,20 @@ class StepBuilder:
     def _shrink(self, gradients: list[Variable], limit: Variable) -> Variable:
         """The factor that brings their joint norm within `limit`."""
         # Squared in float64: the gradients that most need clipping overflow float32.
-        squares = sum((self.tensor.cast(g, "float64") ** 2).sum() for g in gradients)
-        return self.tensor.minimum(1, limit / self.tensor.sqrt(squares))
+        squares = [(self.tensor.cast(g, "float64") ** 2).sum() for g in gradients]
+        total = self.tensor.add(*squares) if len(squares) > 1 else squares[0]
+        factor = self.tensor.minimum(1, limit / self.tensor.sqrt(total))
+        # A factor of 0 would hide the overflow, and make no step.
+        return self._nan_unless(factor >= np.finfo(self.dtype).tiny, factor)
 
     def lookups(self, param: Variable) -> list[Variable]:
         """For a lazy table, the indices of the rows that the loss looks up; else nothing."""
         if not self.stages[param].lazy:
             return []
         rows = []
-        for node in graph.nodes([self.problem.loss]):
+        for node in self._users.get(param, ()):
             name = self.library.operation(node)
-            if param not in node.inputs or name in ("Shape", "Shape_i"):
+            if name in ("Shape", "Shape_i"):
                 continue
             if not name.startswith("AdvancedSubtensor"):
                 return []
@@ -231,6 +312,14 @@ class StepBuilder:
                 return []
             rows.append(first)
         return list(self.at_point(dict(enumerate(rows))).values())
+
+    @cached_property
+    def _users(self) -> dict[Variable, list[Any]]:
+        users: dict[Variable, list[Any]] = {}
+        for node in graph.nodes([self.problem.loss]):
+            for variable in dict.fromkeys(node.inputs):
+                users.setdefault(variable, []).append(node)
+        return users
 
     def _spare_unused_rows(self, updates: Updates) -> None:
         for param in self.params:
@@ -241,8 +330,7 @@ class StepBuilder:
             uses = self.tensor.zeros((shape[0],), "float32")
             for rows in lookups:
                 uses = self.tensor.inc_subtensor(uses[rows.flatten()], np.float32(1))
-            self.estimates.append(uses)
-            self.estimate_shapes[uses] = shape[:1]
+            self.estimates[uses] = shape[:1]
             if self.accumulate > 1:
                 total = self.state(
                     f"{self.problem.names[param]}_uses", np.zeros(shape[0], "float32")
@@ -266,6 +354,7 @@ class StepBuilder:
                 updates[mean] = self.restrictions.project(param, updates[mean])
 
     def _wait_for_all_batches(self, updates: Updates) -> None:
+        self._on_completion = dict(updates)
         count = self.state("accumulated_batches", np.int64(0))
         self._sums[count] = count + 1
         complete = self._sums[count] >= self.accumulate

@@ -2,48 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from .. import graph
+from ..data.values import Tree
 from ..graph import Library, Variable
-
-#: Options whose stage must leave the graph when they are zero. The others compute with a zero.
-OFF_AT_ZERO = ("max_gradient_elem", "max_gradient_norm", "max_global_norm", "average")
-
-
-def is_number(value: Any) -> bool:
-    return isinstance(value, (int, float, np.number, np.ndarray)) and np.ndim(value) == 0
-
-
-def is_on(value: Any) -> bool:
-    """Whether an option such as `momentum` may be other than zero."""
-    return value is not None and not (is_number(value) and value == 0)
-
-
-def same(a: Any, b: Any) -> bool:
-    """Whether two values of an option are known to mean the same."""
-    return a is b or (all(is_number(x) or isinstance(x, str) for x in (a, b)) and bool(a == b))
-
-
-def changed(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
-    """The options that only one of the two has, or that differ."""
-    return [k for k in {**old, **new} if not (k in old and k in new and same(old[k], new[k]))]
-
-
-def checked(name: str, value: Any) -> float:
-    if not is_number(value):
-        raise TypeError(f"{name} must be a number, found {value!r}")
-    rate = name in ("learning_rate", "weight_decay") or name.startswith("max_g")
-    if np.isnan(value) or (rate and value < 0) or (name == "learning_rate" and np.isinf(value)):
-        raise ValueError(f"{name} must be a {'non-negative ' * rate}number, found {value}")
-    if name == "average" and not 0 < value < 1:
-        raise ValueError(f"average must be a decay between 0 and 1, found {value}")
-    if name.endswith("halflife") and value <= 0:
-        raise ValueError(f"{name} must be a positive number of steps, found {value}")
-    return float(value)
+from .options import OPTIONS, Check, fraction, is_number, number, positive, same
 
 
 class Hyper:
@@ -55,9 +22,17 @@ class Hyper:
     """
 
     def __init__(
-        self, library: Library, name: str, asked: Any, dtype: str, step: Callable[[], Variable]
+        self,
+        library: Library,
+        name: str,
+        asked: Any,
+        dtype: str,
+        step: Callable[[], Variable],
+        check: Check | None = None,
     ) -> None:
         self.name = name
+        usual = positive if name.endswith("halflife") else number
+        self._check = check or (OPTIONS[name].check if name in OPTIONS else None) or usual
         self.asked = asked
         self.gain: Variable = None
         if graph.is_variable(asked):
@@ -65,7 +40,7 @@ class Hyper:
             if asked.ndim:
                 raise ValueError(f"{name} must be a scalar, found {asked.ndim} axes")
         if graph.is_shared(asked) and not name.endswith("halflife"):
-            checked(name, asked.get_value())
+            self._checked(asked.get_value())
             self.offset = symbol = asked
         elif graph.is_variable(asked) or callable(asked):
             self.gain = library.shared(np.float64(1), f"{name}_gain")
@@ -73,7 +48,7 @@ class Hyper:
             value = asked if graph.is_variable(asked) else asked(step())
             symbol = self.gain * self._meaning(value) + self.offset
         else:
-            value = np.asarray(self._meaning(checked(name, asked)), dtype)
+            value = np.asarray(self._meaning(self._checked(asked)), dtype)
             self.offset = symbol = library.shared(value, name)
         self.symbol = library.tensor.cast(symbol, dtype)
 
@@ -83,10 +58,29 @@ class Hyper:
         return [self.offset] if self.gain is None else [self.offset, self.gain]
 
     def assign(self, value: Any) -> None:
-        _set(self.offset, self._meaning(checked(self.name, value)))
+        _set(self.offset, self._meaning(self._checked(value)))
         if self.gain is not None:
             _set(self.gain, 0)
         self.asked = value
+
+    def takes(self, asked: Any) -> bool:
+        """Stand for `asked` from now on, if that needs no new symbol.
+
+        A user's shared variable isn't ours to set.
+        """
+        if not same(self.asked, asked) and is_number(asked) and not graph.is_shared(self.asked):
+            self.assign(asked)
+        return same(self.asked, asked)
+
+    def state_dict(self) -> Tree:
+        return {
+            "asked": plain(self.asked),
+            "values": [v.get_value().item() for v in self.variables],
+        }
+
+    def load_state_dict(self, state: Tree) -> None:
+        for variable, value in zip(self.variables, state["values"]):
+            _set(variable, value)
 
     def is_all_of(self, expression: Variable) -> bool:
         """Whether `expression` is made only of this option's own value and of constants."""
@@ -96,16 +90,30 @@ class Hyper:
         """The value of the option that makes the symbol `value`."""
         if not self.name.endswith("halflife"):
             return value
-        if not 0 <= checked("a decay", value) < 1:
-            raise ValueError(f"a decay must be at least 0 and under 1, found {value}")
+        fraction("a decay", value)
         return -1 / np.log2(max(value, 1e-300))
 
     def scale(self, factor: float) -> None:
         for variable in self.variables:
             _set(variable, factor * variable.get_value())
 
+    def _checked(self, value: Any) -> float:
+        if not is_number(value):
+            raise TypeError(f"{self.name} must be a number, found {value!r}")
+        self._check(self.name, value)
+        return float(value)
+
     def _meaning(self, value: Any) -> Any:
         return 2.0 ** (-1.0 / value) if self.name.endswith("halflife") else value
+
+
+def plain(option: Any) -> Any:
+    """An option's value for JSON. All schedules and expressions look alike."""
+    if graph.is_shared(option):
+        option = option.get_value()
+    if is_number(option):
+        return np.asarray(option).item()
+    return option if option is None or isinstance(option, str) else "symbolic"
 
 
 def _set(variable: Variable, value: float) -> None:

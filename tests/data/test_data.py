@@ -51,7 +51,7 @@ WHOLE = {
     "strided": [np.asfortranarray(X), np.repeat(Y, 2)[::2]],
     "read-only": [read_only(X.astype("float32")), read_only(Y)],
     "big-endian": [X.astype(">f4"), Y.astype(">f8")],
-    "pandas": [pd.DataFrame(X), pd.Series(Y, index=[4, 3, 2, 1, 0])],
+    "pandas": [pd.DataFrame(X), pd.Series(Y, index=[9, 8, 7, 6, 5])],
     "nullable": [pd.DataFrame(X).astype("Int64"), pd.Series(Y).astype("Int64")],
     "shared": [shared(X), shared(Y)],
     "cast shared": [shared(X), T.cast(shared(Y), "int32")],

@@ -78,7 +78,7 @@ def test_the_seed_decides_the_order(rng):
 )
 def test_slices_are_of_the_same_kind(kind, shuffle):
     whole = kind(np.arange(20).reshape(10, 2))
-    labels = pd.Series(ROWS, index=ROWS[::-1])
+    labels = pd.Series(ROWS, index=100 - ROWS)
     for part, rows in Dataset([whole, labels], batch_size=4, shuffle=shuffle):
         assert type(part) is type(whole) and type(rows) is pd.Series
         values = part.toarray() if scipy.sparse.issparse(part) else np.asarray(part)

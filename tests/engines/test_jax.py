@@ -109,7 +109,7 @@ def test_a_long_run_compiles_once_and_leaves_state_on_the_device(monkeypatch):
     result = optimizer.minimize(max_updates=5000, **QUIET)
     assert result.engine == "jax"
     assert w.get_value() == pytest.approx(5 * (1 - 2e-4) ** 5000)
-    assert optimizer._trainer.program("training").program._compiled._cache_size() == 1
+    assert downhill.base.trainer_of(optimizer).method.paced.program._compiled._cache_size() == 1
     assert sum(value.shape == (1,) for value in sent) <= 3  # at the start, and after a snapshot
 
 

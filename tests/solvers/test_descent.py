@@ -9,9 +9,9 @@ from mgh import PROBLEMS
 from numpy.testing import assert_allclose, assert_array_equal
 from threadpoolctl import threadpool_limits
 
-from downhill.lbfgs.curvature import Curvature
-from downhill.lbfgs.descent import Descent
-from downhill.lbfgs.search import Box, Point
+from downhill.solvers.inverse_hessian import InverseHessian
+from downhill.solvers.lbfgs import Descent
+from downhill.solvers.solver import Box, Point
 
 seeds = st.integers(0, 2**31)
 
@@ -34,7 +34,7 @@ def descend(function, start, box=None):
         descent.start_at(start)
         for _ in range(5000):
             descent.iterate()
-            if descent.converged:
+            if descent.stuck:
                 return descent.point
     raise AssertionError("no convergence")
 
@@ -51,7 +51,7 @@ def test_direction_is_that_of_bfgs_on_the_latest_pairs(seed, memory, count):
     rng = np.random.RandomState(seed)
     root, shape, gradient = rng.randn(5, 5), rng.uniform(0.5, 2, 5), rng.randn(5)
     pairs = [(s, s + root @ root.T @ s) for s in rng.randn(count, 5)]
-    curvature = Curvature(np.zeros(Curvature.length(5, memory)), 5, memory)
+    curvature = InverseHessian(np.zeros(InverseHessian.length(5, memory)), 5, memory)
     curvature.forget(shape)
     for s, y in pairs:
         curvature.add(s, y)

@@ -12,7 +12,7 @@ import numpy as np
 from support import ENGINES, PLAIN, T, bowl, dropout, shared
 
 import downhill
-from downhill.training.parallel import team
+from downhill.process import mpi
 from downhill.training.saving import checkpoint
 
 QUIET = {"progress": False, "patience": None}
@@ -132,7 +132,7 @@ def survey(comm, folder):
 
     w, loss = bowl([5.0] * 100)
     opt = downhill.build("sgd", (rank + 1) * loss, comm=comm, mode=PLAIN, monitor_gradients=True)
-    opt._trainer.team.comm = counting = Counting(comm)
+    downhill.base.trainer_of(opt).ranks.comm = counting = Counting(comm)
     for epoch, (trained, _) in enumerate(opt.iterate(learning_rate=0.1, patience=None), 1):
         found.setdefault("gradient", trained["grad(w)"])
         if (rank, epoch) == (1, 3):
@@ -140,7 +140,7 @@ def survey(comm, folder):
     found["break"] = (epoch, w.get_value()[0], sum(size > 100 for size in counting.sizes))
 
     for name, lag in (("together", 0), ("apart", 0.3)):
-        team.PATIENCE_SECONDS = 0.05 if lag else 60
+        mpi.PATIENCE_SECONDS = 0.05 if lag else 60
         w, loss = bowl()
         opt = downhill.build("sgd", loss, comm=comm, mode=PLAIN, learning_rate=0.25, **QUIET)
         for _ in opt.iterate(checkpoint=f"{folder}/{name}.npz"):
@@ -166,7 +166,7 @@ def kill(comm, folder):
 
 def error_in_the_loop(comm, folder):
     """Rank 0 waits in `evaluate` for a rank that is on its way out."""
-    team.PATIENCE_SECONDS = 0.1
+    mpi.PATIENCE_SECONDS = 0.1
     opt = downhill.build("sgd", bowl()[1], comm=comm, mode=PLAIN)
     for _ in opt.iterate():
         print(1 / (1 - comm.rank), opt.evaluate())

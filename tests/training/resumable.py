@@ -6,7 +6,7 @@ import numpy as np
 from support import ENGINES, T, dropout, shared
 
 import downhill
-from downhill.training import pacing
+from downhill.methods import pacing
 from downhill.training.saving import checkpoint
 
 

@@ -16,7 +16,7 @@ from support import ENGINES, PLAIN, THEANO, T, bowl, regression, shared
 
 import downhill
 from downhill.callbacks import CSVLog, ReduceOnPlateau
-from downhill.training import pacing
+from downhill.methods import pacing
 from downhill.training.saving import checkpoint
 
 QUIET = {"progress": False, "patience": None}

@@ -9,9 +9,10 @@ import zipfile
 
 import numpy as np
 import pytest
+import repeated_names
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import PLAIN, bowl, dropout, regression, shared
+from support import PLAIN, T, bowl, dropout, regression, shared
 
 import downhill
 
@@ -66,7 +67,7 @@ def test_numpy_opens_it_without_pickle(path):
     with np.load(path, allow_pickle=False) as file:
         arrays = dict(file)
     manifest = json.loads(arrays["manifest"].item())
-    assert (manifest["format"], manifest["version"]) == ("downhill checkpoint", 1)
+    assert (manifest["format"], manifest["version"]) == ("downhill checkpoint", 2)
     assert manifest["model"] == {"w": {"$array": "model/w"}}
     np.testing.assert_allclose(arrays["model/w"], [4.7, 2.7], atol=0.01)
 
@@ -80,9 +81,9 @@ def test_a_file_of_version_1_resumes(tmp_path):
 
 
 def test_a_newer_format_is_refused(path):
-    manifest = {"format": "downhill checkpoint", "version": 2}
+    manifest = {"format": "downhill checkpoint", "version": 3}
     replace_member(path, "manifest", npy(json.dumps(manifest).encode()))
-    assert_refused(path, "version 2.*upgrade")
+    assert_refused(path, "version 3.*upgrade")
 
 
 @pytest.mark.parametrize(
@@ -183,3 +184,68 @@ def test_the_path_is_fixed_at_the_start_and_links_are_followed(tmp_path, monkeyp
     assert (tmp_path / "link").is_symlink()
     assert os.listdir(tmp_path / "new") == ["folder"]
     assert np.load(tmp_path / "new/folder/run")["model/w"][0] < 5
+
+
+def test_a_file_of_version_1_with_repeated_names_resumes(tmp_path):
+    path = shutil.copy(VERSION_1.with_name("checkpoint-1-names.npz"), tmp_path)
+    (values, history), (right, right_history) = (repeated_names.fit(p, 9) for p in (path, None))
+    np.testing.assert_allclose(values, right)
+    assert history == [pytest.approx(row) for row in right_history]
+
+
+def layers(seed, names=("W", "W")):
+    x, rng = T.dmatrix("x"), np.random.RandomState(seed)
+    first, second = (shared(rng.randn(2, 2), name) for name in names)
+    return T.dot(T.tanh(T.dot(x, first)), second).sum(), first, second
+
+
+@pytest.mark.parametrize("names", [("W", "W"), (None, None), ("a\\b\0", "$array"), ("/", "\ud800")])
+@pytest.mark.parametrize("trained", [slice(None, None, -1), slice(1, None)])
+def test_variables_are_found_by_their_place_whatever_is_trained(path, names, trained):
+    loss, *saved = layers(0, names)
+    downhill.build("sgd", loss, params=saved[trained]).save(path)
+    loss, *loaded = layers(1, names)
+    downhill.build("sgd", loss).load(path)
+    assert all((a.get_value() == b.get_value()).all() for a, b in zip(saved, loaded))
+
+
+def test_load_sets_what_is_left_out_and_resuming_does_not(path):
+    os.remove(path)
+    loss, first, second = layers(0)
+    fit(path, loss, train=[np.ones((2, 2))], params=[second])
+    loss, new, second = layers(1)
+    start = new.get_value()
+    result = fit(path, loss, train=[np.ones((2, 2))], params=[second], max_updates=5)
+    assert (new.get_value() == start).all()
+    new.set_value(first.get_value())
+    result.optimizer.load(path)
+    assert (new.get_value() == start).all()
+
+
+def test_a_datasets_arrays_are_not_saved(path):
+    os.remove(path)
+    targets, w = shared(np.ones(3), "targets"), shared(0, "w")
+    fit(path, ((w - targets) ** 2).sum(), train=downhill.Dataset([targets]))
+    assert not [name for name in np.load(path) if "targets" in name]
+    targets.set_value(np.zeros(5))
+    downhill.build("adam", ((w - targets) ** 2).sum()).load(path)
+    assert targets.get_value().tolist() == [0] * 5
+
+
+def test_load_weights_takes_a_part_from_another_rule(path):
+    loss, *saved = layers(0, ("body", "head"))
+    downhill.build("adam", loss).save(path)
+    loss, body, head = layers(1, ("body", "new head"))
+    optimizer, start = downhill.build("sgd", loss), head.get_value()
+    with pytest.raises(ValueError, match="has no new head, only body, head; choose with params="):
+        optimizer.load_weights(path)
+    optimizer.load_weights(path, "b*")
+    assert (body.get_value() == saved[0].get_value()).all() and (head.get_value() == start).all()
+
+
+def test_a_second_job_on_one_path_is_refused(path):
+    epochs = downhill.build("adam", bowl([5.0, 3.0])[1], mode=PLAIN).iterate(checkpoint=path)
+    next(epochs)
+    assert_refused(path, "still running")
+    epochs.close()
+    assert fit(path, max_updates=9).stop_reason == "max_updates"

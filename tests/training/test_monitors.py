@@ -98,6 +98,6 @@ def test_editing_the_yielded_monitors_leaves_the_run_alone():
     optimizer = build(loss, learning_rate=0.1, callbacks=[seen.append], mode=PLAIN)
     for training, validation in optimizer.iterate(max_updates=2):
         training["epoch"] = validation["loss"] = -1
-    assert [row["train_loss"] for row in seen[-1].result().history] == pytest.approx([25, 16])
+    assert seen[-1].history.table()[:, 4] == pytest.approx([25, 16])
     assert w.get_value() == pytest.approx(3.2)
     assert list(seen[-1].train) == ["loss"]

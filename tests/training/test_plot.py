@@ -2,7 +2,6 @@ import pytest
 from support import ENGINES, bowl
 
 import downhill
-from downhill.training.plot import plot
 
 figure = pytest.importorskip("matplotlib.figure")
 
@@ -12,7 +11,7 @@ def drawn(offset=0, **options):
     result = downhill.minimize(
         bowl([4])[1] + offset, progress=False, **options, **ENGINES["library"]
     )
-    ax = plot(result, figure.Figure().subplots())
+    ax = result.plot(figure.Figure().subplots())
     return ax, [line.get_xydata().tolist() for line in ax.lines]
 
 

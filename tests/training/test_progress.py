@@ -23,7 +23,11 @@ def test_lines_go_to_stderr(capsys):
     fit()
     out, err = capsys.readouterr()
     first, figures, last = err.splitlines()
-    assert (out, first, last) == ("", "downhill: SGD trains w (1,)", f"downhill: {ENDING}")
+    assert (out, first, last) == (
+        "",
+        "downhill: SGD trains w (1,) on the library engine",
+        f"downhill: {ENDING}",
+    )
     assert figures.startswith(f"downhill: epoch 3 {FIGURES} time=")
 
 

@@ -124,5 +124,5 @@ def test_an_omitted_option_returns_to_its_default_without_compiling(algo, compil
         return moves(optimizer, w, {}, {}), optimizer.patience, list(compiled)
 
     (expected, _, rebuilt), (found, patience, reused) = second_run(True), second_run(False)
-    assert (rebuilt, reused, patience) == (["training"], [], 5)
+    assert (rebuilt, reused, patience) == ([], [], 5)
     assert_allclose(found, expected)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import os
+import re
 import zipfile
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,13 +13,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...data.values import Tree
+from ...messages import CheckpointError
+
 FORMAT = "downhill checkpoint"
-VERSION = 1
-Tree = dict[str, Any]
-
-
-class CheckpointError(ValueError):
-    """A file is damaged, or isn't the checkpoint that it was taken for."""
+VERSION = 2
+_ARRAY_KEY = re.compile(r"\$+array")
 
 
 class Declared(NamedTuple):
@@ -54,8 +54,8 @@ def write(path: str, tree: Tree) -> None:
             os.remove(partial)
 
 
-def read(path: str, check: Callable[[Tree], None]) -> Tree:
-    """The tree in a file. `check` first sees it with a `Declared` in place of each array."""
+def read(path: str, choose: Callable[[Tree], Tree]) -> Tree:
+    """What `choose` makes of the tree in a file. It sees a `Declared` in place of each array."""
     with open(path, "rb") as file:
         try:
             with zipfile.ZipFile(file) as archive:
@@ -64,19 +64,17 @@ def read(path: str, check: Callable[[Tree], None]) -> Tree:
                 outline = json.loads(manifest, object_hook=members.resolve)
                 if outline["format"] != FORMAT:
                     raise ValueError(f"its format is {outline['format']!r}")
-                if outline["version"] != VERSION:
+                if outline["version"] not in range(1, VERSION + 1):
                     raise CheckpointError(
-                        f"{path} is a checkpoint of format version {outline['version']}, and "
-                        f"this downhill reads version {VERSION}; upgrade downhill"
+                        f"is a checkpoint of format version {outline['version']}, and "
+                        f"this downhill reads up to {VERSION}; upgrade downhill"
                     )
-                check(outline)
-                return members.load(outline)
+                return members.load(choose(outline))
         except (CheckpointError, MemoryError):
             raise
         except Exception as error:  # zipfile and NumPy have no one error for bad bytes
             raise CheckpointError(
-                f"{path} is damaged or isn't a downhill checkpoint ({error}); "
-                "move it away, or give another path"
+                f"is damaged or isn't a downhill checkpoint ({error}); move it away"
             ) from error
 
 
@@ -116,13 +114,19 @@ def _same(a: Any, b: Any) -> bool:
 def _set_aside(value: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:
     """`value` for JSON: each array goes to `arrays`, named by its place in the tree."""
     if isinstance(value, np.ndarray):
-        name = name.lstrip("/")
+        # Zip files change a backslash on Windows, and end a name at a NUL.
+        name = re.sub(r"[\\\x00-\x1f\ud800-\udfff]", "_", name.lstrip("/")[:1000])
         while name in arrays:  # a key may itself hold a slash
             name += "'"
         arrays[name] = value
         return {"$array": name}
     if isinstance(value, dict):
-        return {key: _set_aside(x, f"{name}/{key}", arrays) for key, x in value.items()}
+        return {
+            f"${key}" if _ARRAY_KEY.fullmatch(str(key)) else key: _set_aside(
+                x, f"{name}/{key}", arrays
+            )
+            for key, x in value.items()
+        }
     if isinstance(value, (list, tuple)):
         return [_set_aside(x, f"{name}/{i}", arrays) for i, x in enumerate(value)]
     return value.item() if isinstance(value, np.generic) else value
@@ -133,7 +137,9 @@ class _Members:
         self._archive, self._unclaimed = archive, size
 
     def resolve(self, node: Tree) -> Any:
-        return self.declared(node["$array"]) if "$array" in node else node
+        if "$array" in node:
+            return self.declared(node["$array"])
+        return {key[1:] if _ARRAY_KEY.fullmatch(key) else key: x for key, x in node.items()}
 
     def declared(self, name: str) -> Declared:
         """Arrays aren't compressed, so together they can't need more memory than the file."""

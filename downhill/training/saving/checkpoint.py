@@ -3,69 +3,70 @@
 from __future__ import annotations
 
 import os
-from collections import OrderedDict
 from collections.abc import Callable
+from contextlib import suppress
 from time import perf_counter
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
-from ... import graph
-from ...updates.options import RUN_OPTIONS, overlaid, warn
-from ..pacing import Mean
-from ..signals import Interruptible
-from . import archive, state
-from .archive import CheckpointError, Tree
-from .places import has_place, place_of, return_to
-
-if TYPE_CHECKING:
-    from ..run import Run
+from ...data.values import Tree
+from ...messages import CheckpointError, warn
+from ..trainer import Trainer
+from . import archive, files
+from .migration import upgraded
 
 SHORTEST_GAP = 1.0  # seconds between saves
 GAP_PER_COST = 40  # so that saving takes at most 1/40 of the time
-_COUNTS = ("epoch", "batches", "learning_rate", "validated", "best_loss", "best_epoch")
-_MONITORS = ("train", "valid", "best_valid")
+
+
+class Resumable(Protocol):
+    def state_dict(self) -> Tree: ...
+
+    def check(self, tree: Tree) -> None: ...
+
+    def load_state_dict(self, tree: Tree) -> None: ...
 
 
 class Checkpoint:
-    """The file of one run. Under MPI, every method is collective."""
+    """The file of one run. Under MPI, all ranks call each method together."""
 
-    def __init__(self, run: Run) -> None:
-        self.run, self.path = run, state.resolved(run.options.checkpoint, "checkpoint")
-        # A validation that is left halfway is repeated, so it mustn't have moved anything.
-        feed = run.valid_feed
-        may_leave = run.team.size == 1 and not has_place(feed)
-        self.valid_feed: Any = Interruptible(feed, run._signals) if may_leave else feed
+    def __init__(self, path: Any, trainer: Trainer, run: Resumable) -> None:
+        self._path, self._trainer, self._run = files.resolved(path, "checkpoint"), trainer, run
+        self._ranks, config = trainer.ranks, trainer.config
         #: What the user asked for, as opposed to what callbacks and assignments have made of it.
-        self._options = self._current_options()
-        self._asked = {name: asked for name, (_, asked) in state.hypers(run.optimizer).items()}
+        self._options = config.rule_options()
+        self._asked = {name: hyper.state_dict()["asked"] for name, hyper in config.hypers.items()}
+        self._lock: Any = None
         self._due = 0.0
         self._open = False  # whether the run's state is whole, and not yet saved for the last time
         self._complete = False  # whether the file lacks only the outcome
         self._failing = False
 
     def resume(self) -> bool:
-        """Put the run where the file has it, if there is a file."""
-        run, optimizer = self.run, self.run.optimizer
-        if not run.team.on_first(lambda: os.path.exists(self.path)):
+        """Claim the path, and put the run where the file has it, if there is a file."""
+        trainer = self._trainer
+        if not self._ranks.on_first(self._claim):
             return False
-        tree = state.read(optimizer, self.path)
-        tree = state.own_part(optimizer, archive.merged(tree, tree.get("resume", {})))
-        state.check_state(optimizer, self.path, tree)
-        if "run" not in tree:  # written by `save`: a new run starts from it
-            state.take_up(optimizer, self.path, tree)
-            return False
-        self._check_run(tree)
-        state.restore_model(optimizer, tree)
-        optimizer._loaded = None
-        first_asked = {name: hyper["asked"] for name, hyper in tree["hypers"].items()}
-        if tree.get("stop_reason") == "diverged" and not self._asked.items() <= first_asked.items():
-            assert run.trainer.best is not None
-            run.trainer.best.restore()  # new settings deserve a sound start
-            optimizer.reset()
-        else:
-            self._repeat_assignments(tree["run"]["assigned"])
-            state.restore_state(optimizer, tree, self._asked)
-        self._restore_run(tree)
-        self._open, self._due = True, run.seconds + SHORTEST_GAP
+        tree = files.read(trainer, self._path)
+        tree = files.own_part(trainer, archive.merged(tree, tree.get("resume", {})))
+        with files.blaming(self._path):
+            if "run" not in tree:  # written by `save`: a new run starts from it
+                trainer.load_state_dict(tree, with_fixed=False)
+                return False
+            self._run.check(tree)
+            first_asked = {name: hyper["asked"] for name, hyper in tree["hypers"].items()}
+            # After divergence, new settings deserve a sound start.
+            afresh = (
+                tree.get("stop_reason") == "diverged"
+                and not self._asked.items() <= first_asked.items()
+            )
+            if not afresh:
+                self._repeat_assignments(tree["run"]["assigned"])
+            trainer.load_state_dict(tree, with_fixed=False, first_asked=self._asked)
+        if afresh:
+            trainer.best.restore()
+            trainer.reset()
+        self._run.load_state_dict(tree)
+        self._open, self._due = True, self._ranks.seconds() + SHORTEST_GAP
         return True
 
     def save_first(self) -> None:
@@ -74,19 +75,45 @@ class Checkpoint:
         self._open = True
 
     def save_if_due(self) -> None:
-        if self._open and self.run.seconds >= self._due:
+        if self._open and self._ranks.seconds() >= self._due:
             self._attempt(self._save)
 
-    def save_last(self) -> None:
+    def save_last(self, diverged: bool) -> None:
         """Only the first call counts. A run that diverged keeps its earlier, finite state."""
-        if self._open and not self.run._signals.forced:
+        if self._open:
             self._open = False
-            self._complete = self.run.stop_reason == "diverged" or self._attempt(self._save)
+            self._complete = diverged or self._attempt(self._save)
 
-    def add_outcome(self) -> None:
+    def add_outcome(self, stop_reason: str | None) -> None:
         """Make the file give the model that the run leaves, and keep the rest for resuming."""
         if self._complete:
-            self._attempt(self._amend)
+            self._attempt(lambda: self._amend(stop_reason))
+
+    def close(self) -> None:
+        """Write no more, and let another job have the path."""
+        lock, self._lock, self._open, self._complete = self._lock, None, False, False
+        if lock:
+            with suppress(OSError):
+                os.remove(lock.lock_file)
+            lock.release()
+
+    def _claim(self) -> bool:
+        """Lock the path for this job, and say if there is a file."""
+        import filelock
+
+        folder, name = os.path.split(self._path)
+        lock = filelock.FileLock(os.path.join(folder, f".{name}.lock"), thread_local=False)
+        try:
+            os.makedirs(folder, exist_ok=True)
+            lock.acquire(blocking=False)
+            self._lock = lock
+        except filelock.Timeout:
+            raise CheckpointError(
+                f"{self._path} is the checkpoint of a job that is still running; give each its own"
+            ) from None
+        except OSError:
+            pass  # nobody can write there, which the first save reports
+        return os.path.exists(self._path)
 
     def _attempt(self, write: Callable[[], None]) -> bool:
         """A failed save leaves the previous file, and is no reason to lose the run."""
@@ -101,115 +128,42 @@ class Checkpoint:
         return not self._failing
 
     def _save(self) -> None:
-        run, start = self.run, perf_counter()
-        tree = {
-            **self._capture_optimizer(),
-            "run": self._capture_run(),
-            "data": {"train": place_of(run.train_feed), "valid": place_of(run.valid_feed)},
-            "callbacks": [[type(c).__name__, c.state_dict()] for c in self._stateful_callbacks()],
+        start, tree = perf_counter(), {**self._trainer_state(), **self._run.state_dict()}
+        tree["run"]["assigned"] = {
+            name: {"asked": self._options.get(name), "value": value}
+            for name, value in self._trainer.config.rule_options().items()
+            if value != self._options.get(name) and value != "symbolic"
         }
         try:
-            state.write(run.optimizer, self.path, tree)
+            files.write(self._trainer, self._path, tree)
         finally:
-            cost = run.team.on_first(lambda: perf_counter() - start)
-            self._due = run.seconds + cost + max(SHORTEST_GAP, GAP_PER_COST * cost)
+            cost = self._ranks.on_first(lambda: perf_counter() - start)
+            self._due = self._ranks.seconds() + cost + max(SHORTEST_GAP, GAP_PER_COST * cost)
 
-    def _amend(self) -> None:
-        run = self.run
-        outcome = state.joined(run.optimizer, self._capture_optimizer())
+    def _amend(self, stop_reason: str | None) -> None:
+        outcome = files.joined(self._trainer, self._trainer_state())
 
         def rewrite() -> None:
-            tree = archive.read(self.path, lambda outline: None)
+            tree = archive.read(
+                self._path, lambda outline: upgraded(outline, self._trainer.problem)
+            )
             tree = archive.merged(tree, tree.pop("resume", {}))
             tree.pop("stop_reason", None)
             left = archive.merged(tree, outcome)
-            ending = {"resume": archive.changes(left, tree), "stop_reason": run.stop_reason}
-            archive.write(self.path, {**left, **ending})
+            ending = {"resume": archive.changes(left, tree), "stop_reason": stop_reason}
+            archive.write(self._path, {**left, **ending})
 
-        run.team.on_first(rewrite)
+        self._ranks.on_first(rewrite)
 
-    def _capture_optimizer(self) -> Tree:
-        tree = state.capture(self.run.optimizer)
+    def _trainer_state(self) -> Tree:
+        tree = self._trainer.state_dict()
         for name, hyper in tree["hypers"].items():
             hyper["asked"] = self._asked.get(name, hyper["asked"])
         return tree
 
-    def _capture_run(self) -> Tree:
-        run, mean = self.run, self.run._mean
-        return {
-            **{name: getattr(run, name) for name in (*_COUNTS, *_MONITORS)},
-            "valid_is_best": run.valid is run.best_valid,
-            "seconds": run.seconds,
-            "patience": {"mark": run.patience.mark, "failures": run.patience.failures},
-            "judged_at": run._judged_at,
-            "under_way": mean and {"totals": mean.totals, "rows": mean.weight, "taken": run._taken},
-            "unconcluded": run._unrecorded,
-            "converged": run.stop_reason == "converged",
-            "assigned": {
-                name: {"asked": self._options.get(name), "value": value}
-                for name, value in self._current_options().items()
-                if value != self._options.get(name) and value != "symbolic"
-            },
-            "history": run.history.state_dict(),
-        }
-
-    def _restore_run(self, tree: Tree) -> None:
-        run, saved = self.run, tree["run"]
-        for name in _COUNTS:
-            setattr(run, name, saved[name])
-        for name in _MONITORS:
-            setattr(run, name, OrderedDict(saved[name]))
-        if saved["valid_is_best"]:
-            run.valid = run.best_valid
-        run.team.set_clock(saved["seconds"])
-        run.patience.mark = saved["patience"]["mark"]
-        run.patience.failures = saved["patience"]["failures"]
-        run._judged_at = saved.get("judged_at", 0)
-        run.history.load_state_dict(saved["history"])
-        run._unrecorded = saved["unconcluded"]
-        run.stop_reason = "converged" if saved["converged"] else None
-        if epoch := saved["under_way"]:
-            run._mean = Mean(len(epoch["totals"]), run.trainer.builder.skip_nonfinite)
-            run._mean.totals, run._mean.weight = epoch["totals"], epoch["rows"]
-            run._taken = epoch["taken"]
-        return_to(run.train_feed, tree["data"]["train"], run._taken)
-        return_to(run.valid_feed, tree["data"]["valid"])
-        states = list(tree["callbacks"])
-        for callback in self._stateful_callbacks():
-            names = [name for name, _ in states]
-            if type(callback).__name__ in names:
-                callback.load_state_dict(states.pop(names.index(type(callback).__name__))[1])
-
-    def _check_run(self, tree: Tree) -> None:
-        ranks, columns = 1 + len(tree["ranks"]), tree["run"]["history"]["columns"]
-        if ranks != self.run.team.size:
-            there, here = f"{ranks} ranks", str(self.run.team.size)
-        elif columns != self.run.history.columns:
-            there = f"the monitors {', '.join(columns[4:])}"
-            here = ", ".join(self.run.history.columns[4:])
-        else:
-            return
-        raise CheckpointError(
-            f"{self.path} is the checkpoint of a run with {there}, and this run has {here}; to "
-            "start a new run from it, call load() and give checkpoint= another path"
-        )
-
     def _repeat_assignments(self, assigned: Tree) -> None:
         """Assignments such as ``opt.momentum = 0.9`` hold, unless the user now asks otherwise."""
-        optimizer = self.run.optimizer
         for name, option in assigned.items():
             if option["asked"] == self._options.get(name):
-                setattr(optimizer, name, option["value"])
-        optimizer._apply_assignments()
-
-    def _current_options(self) -> Tree:
-        optimizer = self.run.optimizer
-        options = overlaid(optimizer._compiled_for or {}, optimizer._assigned)
-        return {
-            name: "symbolic" if graph.is_shared(value) else state.plain(value)
-            for name, value in options.items()
-            if name in optimizer._known and name not in RUN_OPTIONS
-        }
-
-    def _stateful_callbacks(self) -> list[Any]:
-        return [c for c in self.run.options.callbacks if hasattr(c, "state_dict")]
+                self._trainer.config.assign(name, option["value"])
+        self._trainer.refresh()

@@ -84,7 +84,9 @@ def train(engine, algo, steps=4, **options):
 def test_row_updates_equal_dense_ones(algo, options, by_row):
     optimizer, found = train({"engine": "native"}, algo, **options)
     np.testing.assert_allclose(found, train({"mode": PLAIN}, algo, **options)[1], atol=1e-10)
-    (variant,) = optimizer._trainer.program("training").program._program._variants.values()
+    (variant,) = downhill.base.trainer_of(
+        optimizer
+    ).method.paced.program._program._variants.values()
     loops = [getattr(kernel, "levels", []) for kernel in variant.executable.kernels]
     assert by_row == all(level.size < 300 for levels in loops for level in levels)
 

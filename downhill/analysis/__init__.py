@@ -1,0 +1,15 @@
+"""What a loss's graph proves: how it uses the rows of its data, and what in it can be trained."""
+
+from .rows import Rows
+from .squares import Square, find_squares, is_smooth
+from .variables import only_in_float_arithmetic, reached_by_gradient, same_graph
+
+__all__ = [
+    "Rows",
+    "Square",
+    "find_squares",
+    "is_smooth",
+    "only_in_float_arithmetic",
+    "reached_by_gradient",
+    "same_graph",
+]

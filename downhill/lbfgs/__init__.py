@@ -1,5 +1,0 @@
-"""Limited-memory BFGS, for deterministic losses."""
-
-from .optimizer import LBFGS
-
-__all__ = ["LBFGS"]

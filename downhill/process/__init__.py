@@ -1,0 +1,1 @@
+"""What surrounds a run: time, signals, and the other processes that share the work."""

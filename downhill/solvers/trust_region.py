@@ -1,0 +1,177 @@
+"""Steps to the minimum of a quadratic model, within a radius in which the model has held.
+
+With the Hessian this is Newton's method, and with its Gauss-Newton part it is Levenberg and
+Marquardt's, in the form of Moré (1978).
+"""
+
+from __future__ import annotations
+
+from math import inf, isfinite, sqrt
+from typing import Union
+
+import numpy as np
+
+from .models import MOST_DENSE, DenseModel, IterativeModel, exact_products
+from .solver import CONVERGED, Memory, Objective, Outcome, Point, Solver
+from .verdict import STALLED, is_negligible, judged
+
+Model = Union[DenseModel, IterativeModel]
+_FIRST_RADIUS = 1.0
+_FEW = 50  # parameters, for which a failed search is repeated from the start in another metric
+_ATTEMPTS = 3
+_RADIUS, _ATTEMPT, _STEEPEST, _LOSS, _UNDER_WAY = range(5)
+
+
+class TrustRegion(Solver):
+    """A parameter's scale is first the root of the most curvature that it has had. If that search
+    fails, the scale becomes the inverse of its size, and then 1."""
+
+    def __init__(self, objective: Objective, memory: Memory, attempts: int = _ATTEMPTS) -> None:
+        super().__init__(objective, memory)
+        size = objective.size
+        storage = memory.array("trust_region", 5 + 4 * size)
+        self._numbers = storage[:5]
+        self._x, self._scale, self._origin, self._searcher = storage[5:].reshape(4, size)
+        self._attempts = attempts if size <= _FEW else 1
+        self._precision = objective.precision
+        self._underflow = float(np.finfo(objective.dtype).tiny) ** 0.85
+
+    def start(self, x: np.ndarray) -> None:
+        super().start(x)
+        point, numbers = self.point, self._numbers
+        if not (numbers[_LOSS] == point.loss and self.stands_at(point.x)):
+            self.start_afresh(point, point.x)
+        same = not numbers[_ATTEMPT] or (self._searcher == point.x).all()
+        self._here = point if same else self.objective(self._searcher.copy())
+
+    def stands_at(self, x: np.ndarray) -> bool:
+        """Whether a search is under way, and has reached `x`."""
+        return bool(self._numbers[_UNDER_WAY] and (self._x == x).all())
+
+    def start_afresh(self, point: Point, origin: np.ndarray) -> None:
+        """Begin at `point`, which a search from `origin` has led to."""
+        self.point = self._here = point
+        self._numbers[:] = 0, 0, 0, point.loss, 1
+        self._x[:], self._scale[:], self._origin[:] = point.x, 0, origin
+
+    def step(self) -> float:
+        here, free = self._here, self.objective.free(self._here)
+        vanished = (
+            0 <= here.loss < self._underflow and abs(here.gradient).max() ** 2 < self._underflow
+        )
+        if vanished or (free is not None and not free.any()):
+            return self._end(judged(self.objective, here, self._origin, None))
+        model = self._model(free)
+        radius = self._numbers.item(_RADIUS) or self._first_radius(model)
+        while True:
+            step = model.within(radius)
+            if step is model.newton and self._is_last(model):
+                return self._take_last(model)
+            x, fall = here.x + step.move, step.fall
+            if (box := self.objective.box) is not None:
+                blocked = ~box.allows(here.x, step.move) & (step.move != 0)
+                free = np.ones(len(x), bool) if free is None else free
+                if blocked.any() and (free & ~blocked).any():  # on a bound, and pushed at it
+                    step = self._model(free & ~blocked).within(radius)
+                x = box.clip(here.x + step.move)
+                fall = model.fall_for(x - here.x)
+            if not (step.fall > self._precision * abs(here.loss) and (x != here.x).any()):
+                return self._end(self._verdict(model))
+            trial = self.objective(x) if fall > 0 else here
+            ratio = (here.loss - trial.loss) / fall if fall > 0 else -1
+            if not (isfinite(ratio) and isfinite(trial.gradient.sum())):
+                ratio = -inf
+            radius = _next_radius(radius, step.length, ratio)
+            if ratio > 1e-4:
+                self._numbers[_RADIUS] = radius
+                self._move_to(trial)
+                self.outcome = self.runaway()
+                return step.length
+
+    def _model(self, free: np.ndarray | None) -> Model:
+        here, products = self._here, exact_products(self.objective, self._here)
+        if self.objective.size <= MOST_DENSE:
+            return DenseModel(products, here, free, self._scale_for, self._precision)
+        # Solve more exactly as the gradient shrinks, which keeps the convergence fast.
+        size = float(np.linalg.norm(here.gradient if free is None else here.gradient[free]))
+        first = self._numbers[_STEEPEST] = max(self._numbers[_STEEPEST], size, 1e-300)
+        tolerance = min(0.1, max(sqrt(size / first), sqrt(self._precision)))
+        return IterativeModel(products, here, free, tolerance, min(self.objective.size, 1000))
+
+    def _scale_for(self, diagonal: np.ndarray) -> np.ndarray:
+        attempt, scale = self._numbers.item(_ATTEMPT), self._scale
+        if not attempt:
+            np.maximum(scale, np.sqrt(abs(diagonal)), out=scale)
+            return scale.copy() if scale.all() else np.where(scale > 0, scale, scale.max() or 1)
+        if attempt == 1:
+            sizes = np.maximum(abs(self._here.x), 0.01 * abs(self._origin))
+            return 1 / np.where(self._origin != 0, sizes, np.maximum(sizes, 1))
+        return np.ones(len(scale))
+
+    def _first_radius(self, model: Model) -> float:
+        length = float(np.linalg.norm(model.scale * self._here.x))
+        if isinstance(model, DenseModel) and not self._numbers[_ATTEMPT]:
+            length = max(length, sqrt(abs(self._here.loss)))  # which has the same units here
+        return _FIRST_RADIUS * (length or 1)
+
+    def _is_last(self, model: Model) -> bool:
+        """Whether the model's minimum is as near as the loss or the parameters can tell."""
+        here, newton, precision = self._here, model.newton, self._precision
+        assert newton is not None
+        if newton.fall <= 4 * precision * abs(here.loss):
+            return True
+        return bool((abs(newton.move) <= 100 * precision * abs(here.x)).all())
+
+    def _take_last(self, model: Model) -> float:
+        """The loss can't judge this step, but the gradient that gave it is more exact."""
+        here, newton = self._here, model.newton
+        assert newton is not None
+        trial = self.objective(self.objective.inside(here.x + newton.move))
+        if trial.loss <= here.loss + 16 * self._precision * abs(here.loss):
+            self._move_to(trial)
+        self._end(judged(self.objective, self._here, self._origin, model))
+        return newton.length
+
+    def _verdict(self, model: Model) -> Outcome:
+        if isinstance(model, IterativeModel) and model.newton is None:
+            model.within(1e150)
+        if not is_negligible(self.objective, self._here, model):
+            return STALLED
+        return judged(self.objective, self._here, self._origin, model)
+
+    def _move_to(self, point: Point) -> None:
+        """A later attempt shows only once it has done as well as the earlier ones."""
+        if self._here is self.point or point.loss <= self.point.loss:
+            self.point, self._x[:], self._numbers[_LOSS] = point, point.x, point.loss
+        self._here, self._searcher[:] = point, point.x
+
+    def _end(self, outcome: Outcome) -> float:
+        numbers, best = self._numbers, self.point
+        if self._here is not best and outcome is CONVERGED:
+            if self._here.loss <= best.loss + self._precision**0.75 * abs(best.loss):
+                self.point = self._here
+            else:
+                outcome = STALLED
+        numbers[_RADIUS] = 0
+        if outcome is CONVERGED or numbers[_ATTEMPT] + 1 >= self._attempts:
+            if outcome is not CONVERGED and numbers[_ATTEMPT]:
+                self._here, numbers[_ATTEMPT] = best, 0
+                free = self.objective.free(best)
+                outcome = (
+                    self._verdict(self._model(free)) if free is None or free.any() else outcome
+                )
+            self.outcome, numbers[_UNDER_WAY] = outcome, 0
+        else:
+            numbers[_ATTEMPT] += 1
+            self._here = self.objective(self._origin.copy())
+            self._searcher[:] = self._origin
+        return 0.0
+
+
+def _next_radius(radius: float, length: float, ratio: float) -> float:
+    """`ratio` is the fall in the loss over the fall that the model promised."""
+    if ratio < 0.25:
+        return min(radius, length) * (0.5 if ratio > 0 else 0.25 if ratio > -10 else 0.1)
+    if ratio > 0.75:
+        return min(max(radius, length * (100 if abs(ratio - 1) < 1e-6 else 2)), 1e150)
+    return radius

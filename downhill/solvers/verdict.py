@@ -1,0 +1,84 @@
+"""Whether the point where a solver stopped is a minimum."""
+
+from __future__ import annotations
+
+from math import isfinite, sqrt
+
+import numpy as np
+
+from .models import DenseModel, IterativeModel
+from .solver import CONVERGED, Objective, Outcome, Point
+
+STALLED = Outcome(
+    "stalled",
+    "no step lowers the loss, though its gradient isn't zero; it may have a kink there, or "
+    "too few digits (float32), so the parameters may not be its minimum",
+)
+
+
+def is_negligible(objective: Objective, point: Point, model: DenseModel | IterativeModel) -> bool:
+    """Whether the gradient promises no more than the loss's rounding hides.
+
+    What it promises is g'H⁻¹g / 2, which is the same in any units of the parameters. Measured
+    against the rounding, it doesn't depend on the scale of the loss either.
+    """
+    if model.newton is None or not model.convex:
+        return False
+    fall = model.newton.fall
+    return fall <= objective.precision**0.75 * abs(point.loss) or fall <= 100 * noise(
+        objective, point
+    )
+
+
+def noise(objective: Objective, point: Point) -> float:
+    """How much the loss changes when the parameters change in their last bits."""
+    signs = np.random.RandomState(0).choice([-4, -2, 2, 4], (3, len(point.x)))
+    nearby = (objective(objective.inside(point.x * (1 + objective.precision * s))) for s in signs)
+    changes = [abs(other.loss - point.loss) for other in nearby if isfinite(other.loss)]
+    return max([*changes, objective.precision * abs(point.loss)])
+
+
+def judged(objective: Objective, point: Point, origin: np.ndarray, model: object) -> Outcome:
+    """For a point whose gradient is negligible, as it also is far along a slope that levels out."""
+    moves = [point.x - origin]
+    if isinstance(model, DenseModel):
+        parts = model.parts_of(moves[0])
+        flat = model.values * parts * parts <= 1e-3 * abs(point.loss)
+        if flat.any() and not flat.all():
+            moves.append((parts * flat).dot(model.directions))
+    for move in moves:
+        if move.any() and _levels_out(objective, point, move):
+            weights = abs(move) / np.maximum(abs(origin), 1)
+            names = ", ".join(
+                map(objective.name, np.flatnonzero(weights > 0.2 * weights.max())[:5])
+            )
+            return Outcome(
+                "stalled",
+                f"the loss has no minimum: it only levels out as {names} move further, as it does "
+                "when a classifier separates its data; add a penalty, a prior or bounds",
+            )
+    return CONVERGED
+
+
+def _levels_out(objective: Objective, point: Point, move: np.ndarray) -> bool:
+    """Whether the loss never rises beyond `point`, and came down to it as an exponential does.
+
+    A hinge is flat beyond its minimum too, but it comes down steeply.
+    """
+    margin = 1e3 * objective.precision * abs(point.loss)
+
+    def rise(fraction: float) -> float:
+        return objective(objective.inside(point.x + (fraction - 1) * move)).loss - point.loss
+
+    far = point.x + move
+    if not (np.array_equal(objective.inside(far), far) and rise(2) <= margin):
+        return False
+    whole = rise(0)
+    if not whole > 1e3 * margin:
+        return False
+    margin = max(margin, objective.precision * whole)
+    steep, flat = 0.0, 1.0
+    for _ in range(40):
+        middle = (steep + flat) / 2
+        steep, flat = (middle, flat) if rise(middle) > margin else (steep, middle)
+    return rise(0.9 * flat) < sqrt(margin * whole)

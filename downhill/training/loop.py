@@ -1,0 +1,495 @@
+"""One call of `iterate` or `minimize`."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from math import inf, isfinite
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from ..data.feeds import ArrayFeed, Feed
+from ..data.values import Tree
+from ..messages import CheckpointError, warn
+from ..methods.evaluation import Monitors
+from ..methods.method import Ending
+from ..process.clock import LONG_WAIT
+from ..process.signals import Signals
+from .diagnosis import are_finite, bad_data, bad_step
+from .history import History
+from .judge import Judge
+from .progress import Silent, display_for
+from .result import Result
+from .saving.checkpoint import Checkpoint
+from .state import RunState
+from .trainer import Trainer
+
+_GRACE_SECONDS = 0.4  # for the last validation, after Ctrl-C
+_SAME_ON_ALL_RANKS = (
+    *("max_updates", "max_steps", "max_seconds", "patience", "validate_every"),
+    *("min_improvement", "restore_best", "accumulate"),
+)
+
+
+class Run:
+    """The loop: it has the method train in bursts, concludes each epoch, and stops at a limit."""
+
+    def __init__(
+        self,
+        trainer: Trainer,
+        train: Feed,
+        held_out: Feed | None,
+        evaluate: Callable[[Feed], Monitors] | None,
+    ) -> None:
+        self._trainer, self._method, self._ranks = trainer, trainer.method, trainer.ranks
+        self._feed, config, problem = train, trainer.config, trainer.problem
+        history = History(problem.training.names, problem.validation.names)
+        self.state = RunState(
+            config.rule, config.settings, history, self._ranks.seconds, config.scale_rate
+        )
+        self._judge = Judge(self.state, trainer, train, held_out, evaluate)
+        self._signals = Signals(self._ranks.size == 1)
+        path = self.state.options.checkpoint
+        self._checkpoint = None if path is None else Checkpoint(path, trainer, self)
+        self._display = Silent(self.state, self._method)
+        self._unconcluded = False  # whether an epoch is trained, but not yet validated and recorded
+        self._complaint: str | None = None
+        self.ended = False
+        earlier, trainer.run = trainer.run, self
+        if earlier:
+            earlier.let_go()
+
+    def epochs(self, watched: bool) -> Iterator[tuple[Monitors, Monitors]]:
+        """Train, yielding after each epoch if `watched`."""
+        state, signals, ranks = self.state, self._signals, self._ranks
+        watched_somehow = bool(watched or state.options.callbacks or state.options.stop_on)
+        self._judge.watched = watched_somehow
+        with ExitStack() as held, ExitStack() as opened:
+            opened.callback(self._close)
+            try:
+                held.enter_context(ranks.running(signals, self._facts))
+                if ranks.size > 1:
+                    held.enter_context(signals)
+                if not watched_somehow:
+                    held.enter_context(self._trainer.runner.on_device(self._feed, self._judge.feed))
+                self._begin()
+                if self._checkpoint and ranks.size == 1:  # not before: compiling can take long
+                    held.enter_context(signals)
+                while self._train_next(watched):
+                    if watched:
+                        signals.eager = ranks.size == 1
+                        yield state.train.copy(), state.valid.copy()  # the user may edit them
+                        signals.eager = False
+                    if ranks.anyone_leaves(False):
+                        self._leave()
+                        return
+                    self._conclude_epoch()
+            except KeyboardInterrupt:
+                if ranks.size > 1 and (signals.forced or not signals.acted):
+                    raise  # the other ranks know nothing of it
+                self._interrupt()
+            except GeneratorExit:
+                signals.eager = False
+                if self._trainer.run is self:  # or this is a forgotten iterator, being collected
+                    ranks.anyone_leaves(True)
+                    self._leave()
+                raise
+            self._end()
+
+    def result(self) -> Result:
+        trainer = self._trainer
+        params = {
+            trainer.problem.names[p]: p.get_value() for p in trainer.config.restrictions.trained
+        }
+        return Result.of(
+            self.state, self._method.engine, trainer.config.algo, params, self._method.fit()
+        )
+
+    def let_go(self) -> None:
+        """Give up the checkpoint, to a later run or for good."""
+        if self._checkpoint:
+            self._checkpoint.close()
+
+    # What a checkpoint holds of it.
+
+    def state_dict(self) -> Tree:
+        owners = (self.state, self._method, self._judge)
+        run = {key: value for owner in owners for key, value in owner.state_dict().items()}
+        return {
+            "run": {**run, "unconcluded": self._unconcluded},
+            "data": {"train": self._feed.state_dict(), "valid": self._judge.feed.state_dict()},
+            "callbacks": [[type(c).__name__, c.state_dict()] for c in self._stateful_callbacks()],
+        }
+
+    def check(self, tree: Tree) -> None:
+        ranks, columns = 1 + len(tree["ranks"]), tree["run"]["history"]["columns"]
+        if ranks != self._ranks.size:
+            there, here = f"{ranks} ranks", str(self._ranks.size)
+        elif sorted(columns) != sorted(self.state.history.columns):
+            there = f"the monitors {', '.join(columns[4:])}"
+            here = ", ".join(self.state.history.columns[4:])
+        else:
+            return
+        raise CheckpointError(
+            f"is the checkpoint of a run with {there}, and this run has {here}; to start a new "
+            "run from it, call load() first"
+        )
+
+    def load_state_dict(self, tree: Tree) -> None:
+        state, saved = self.state, tree["run"]
+        state.options = self._trainer.config.settings
+        state.load_state_dict(saved)
+        self._method.load_state_dict(saved)
+        state.step, self._method.rate = self._method.steps, state.learning_rate
+        self._feed.load_state_dict(
+            tree["data"]["train"], (saved["under_way"] or {}).get("taken", 0)
+        )
+        self._judge.feed.load_state_dict(tree["data"]["valid"])
+        self._judge.load_state_dict(saved)
+        self._unconcluded = saved["unconcluded"]
+        state.stop_reason = self._method.ending and self._method.ending.reason
+        self._ranks.set_clock(saved["seconds"])
+        states = list(tree["callbacks"])
+        for callback in self._stateful_callbacks():
+            names = [name for name, _ in states]
+            if type(callback).__name__ in names:
+                callback.load_state_dict(states.pop(names.index(type(callback).__name__))[1])
+
+    def _stateful_callbacks(self) -> list[Any]:
+        return [c for c in self.state.options.callbacks if hasattr(c, "state_dict")]
+
+    # Beginning and ending.
+
+    def _facts(self) -> dict[str, Any]:
+        options, params = self.state.options, self._trainer.problem.params
+        return {
+            "the rule": self._trainer.config.algo,
+            "the shapes of params": [p.get_value(borrow=True).shape for p in params],
+            "monitors": self.state.history.columns[4:],
+            "the use of checkpoint": options.checkpoint is not None,
+            **{name: getattr(options, name) for name in _SAME_ON_ALL_RANKS},
+        }
+
+    def _begin(self) -> None:
+        state, method, ranks = self.state, self._method, self._ranks
+        ranks.set_clock(0)
+        method.start(self._feed)
+        self._display = display_for(state, method, ranks.rank == 0 and state.options.progress)
+        ranks.clock.say = None if type(self._display) is Silent else self._display.say
+        if ranks.clock.say:
+            self._introduce()
+        if self._checkpoint and self._checkpoint.resume():
+            self._display.say(f"resumes from {state.options.checkpoint} after epoch {state.epoch}")
+            return
+        self._trainer.take_up_waiting()
+        method.begin_afresh()
+        self._validate()
+        if not isfinite(state.valid["loss"]):
+            cause = self._bad_data(self._judge.feed) or "check the data and the initial parameters"
+            raise FloatingPointError(f"the loss is {state.valid['loss']} before training: {cause}")
+        self._judge.judge()
+        if self._checkpoint:
+            self._checkpoint.save_first()
+
+    def _introduce(self) -> None:
+        trainer, feed = self._trainer, self._feed
+        names, params = trainer.problem.names, trainer.config.restrictions.trained
+        listed = ", ".join(f"{names[p]} {p.get_value(borrow=True).shape}" for p in params)
+        line = f"{trainer.config.title} trains {listed}"
+        line += f" on the {trainer.runner.engine.planned(trainer.problem.library)} engine"
+        if isinstance(feed, ArrayFeed) and feed.order.count > 1:
+            line += f", in batches of {feed.size} with shuffle={feed.shuffling!r}"
+        elif trainer.problem.inputs:
+            line += ", on all rows at once" if feed.size else ", on the batches as they come"
+        self._display.say(line)
+        if self._judge.is_random:
+            how = (
+                "progress is judged on means of the training loss"
+                if self._judge.trend
+                else "each makes the same draws"
+            )
+            self._display.say(
+                f"validation is random, so {how}; a valid_loss without draws is better"
+            )
+
+    def _interrupt(self) -> None:
+        state, self._signals.eager = self.state, False
+        state.stop_reason = state.stop_reason if state.stop_reason == "diverged" else "interrupted"
+        self._save_last()
+        # A validation may have been cut short, and the next mustn't read only the rest.
+        self._judge.feed = self._judge.feed.for_measuring(also_trained=True)
+        state.step = self._method.steps
+        if self._unconcluded:
+            state.add_to_history()
+        elif not state.train and (monitors := self._method.monitors_so_far()):
+            state.train = OrderedDict(zip(self._trainer.problem.training.names, monitors))
+
+    def _leave(self) -> None:
+        """End without a validation, and keep the current parameters."""
+        if self._ranks.left_together():
+            self._save_last()
+        elif self._checkpoint and self._ranks.rank == 0:
+            warn("the ranks left the loop too far apart to save; the last checkpoint is kept")
+        self._record()
+
+    def _end(self) -> None:
+        state = self.state
+        if state.best_valid:  # or it was interrupted before anything was trained
+            self._save_last()
+            self._leave_best()
+            if state.stop_reason == "diverged":
+                self._trainer.reset()
+            if self._checkpoint:
+                self._checkpoint.add_outcome(state.stop_reason)
+        if state.stop_reason == "diverged":
+            if state.options.on_nonfinite == "raise":
+                raise FloatingPointError(self._complaint)
+            left = "best finite" if state.best_epoch else "initial"
+            warn(f"{self._complaint}. Stopped with the {left} parameters.", RuntimeWarning)
+        elif state.stop_reason == "interrupted":
+            warn(
+                f"the run was cut short after step {state.step}; it hasn't finished", RuntimeWarning
+            )
+        elif self._complaint:
+            warn(self._complaint, RuntimeWarning)
+
+    def _leave_best(self) -> None:
+        state, method, judge = self.state, self._method, self._judge
+        updated = self._finish_training()
+        if state.stop_reason != "diverged" and method.has_broken_state():
+            self._diverge(Ending("diverged"))
+        # Validation can miss a broken parameter, such as a row that it never looks up.
+        failed = state.stop_reason == "diverged" and not self._params_are_finite()
+        # A callback may have changed the model since it was validated.
+        stale = self._ranks.agree(bool(state.options.callbacks)) and judge.feed.repeatable
+        if not failed and (stale or not state.validated):
+            interrupted = state.stop_reason == "interrupted"
+            try:
+                judge.validate(_until(perf_counter() + _GRACE_SECONDS) if interrupted else None)
+            except (TimeoutError, KeyboardInterrupt):  # no time to compare, so keep the work
+                if state.stop_reason != "diverged":
+                    method.leave_model()
+                    return
+                failed = True
+        if updated and state.train:
+            state.add_to_history()
+        if state.valid is not state.best_valid and not failed:
+            self._judge_validation(last=True)
+        method.leave_model()
+        last = state.valid["loss"]
+        if (
+            failed
+            or not isfinite(last)
+            or state.options.restore_best
+            and state.valid is not state.best_valid
+        ):
+            judge.restore_best()
+            if (
+                state.step
+                and not state.best_epoch
+                and abs(last - state.best_loss) > 1e-6 * abs(last)
+            ):
+                self._complaint = self._complaint or (
+                    f"training never improved on the start (validation loss {state.best_loss:.6g}, "
+                    f"and {last:.6g} at the end), so the initial parameters were put back; "
+                    "lower the rate, check the validation data, or pass restore_best=False"
+                )
+
+    def _finish_training(self) -> bool:
+        state = self.state
+        if state.stop_reason == "diverged" or not self._method.finish():
+            return False
+        state.step, state.validated = self._method.steps, False
+        return True
+
+    def _save_last(self) -> None:
+        """Save before doing anything that a longer run wouldn't do at this point."""
+        if self._checkpoint and not self._signals.forced:
+            self._checkpoint.save_last(self.state.stop_reason == "diverged")
+
+    def _close(self) -> None:
+        self._ranks.clock.say, self.ended = None, True
+        with ExitStack() as stack:  # all are closed even if one raises
+            stack.callback(self.let_go)
+            for part in (self._display, *self.state.options.callbacks):
+                if hasattr(part, "close"):
+                    stack.callback(part.close)
+
+    # Limits.
+
+    def _stopping(self) -> bool:
+        state = self.state
+        options = state.options
+        if state.stop_reason is None:
+            if options.max_updates is not None and state.epoch >= options.max_updates:
+                state.stop_reason = "max_updates"
+            elif self._method.out_of_data:
+                state.stop_reason = "max_steps"
+            elif options.patience is not None and self._judge.patience.failures > options.patience:
+                state.stop_reason = "patience"
+            else:
+                state.stop_reason = self._limit_reached()
+        return state.stop_reason is not None
+
+    def _limit_reached(self) -> str | None:
+        state = self.state
+        options = state.options
+        if options.max_steps is not None and state.step >= options.max_steps:
+            return "max_steps"
+        begun = state.learning_rate is not None
+        if options.max_seconds is not None and begun and state.seconds >= options.max_seconds:
+            return "max_seconds"
+        return None
+
+    # Training.
+
+    def _train_next(self, watched: bool) -> bool:
+        """Train until there is an epoch to conclude. False means that the run is over."""
+        if self._unconcluded:  # it was saved in this state
+            self._conclude_epoch()
+        while not self._unconcluded:
+            if self._stopping() and not self._method.under_way:
+                return False
+            self._rest()
+            if self._trainer.config.stale:
+                self._trainer.refresh()
+                self.state.options = self._trainer.config.settings
+            if self._method.measures_all_data:
+                self._judge.notice_changes()
+            with self._trainer.runner.on_device(self._feed):
+                self._train(watched or bool(self.state.options.callbacks))
+        return True
+
+    def _train(self, one_epoch: bool) -> None:
+        """Train until an epoch or several have ended, or the method has."""
+        state, method = self.state, self._method
+        options, state.validated = state.options, False
+        epochs = 1 if one_epoch else options.validate_every - state.epoch % options.validate_every
+        if options.max_updates is not None:
+            epochs = min(epochs, options.max_updates - state.epoch)
+        while True:
+            if method.under_way and self._limit_reached():
+                self._save_last()
+                rows: Any = method.cut_short()
+            else:
+                steps = inf if options.max_steps is None else options.max_steps - state.step
+                rows = method.advance(steps, epochs)
+            state.step, state.learning_rate = method.steps, method.rate
+            if not method.under_way:
+                break
+            self._display.update()
+            self._rest()
+        if len(rows):
+            self._count_epochs(rows)
+        if method.ending and method.ending.reason == "diverged":
+            self._unconcluded &= method.ending.batch is None
+            if len(rows) and not self._unconcluded:
+                state.add_to_history()
+            self._diverge(method.ending)
+        elif method.ending:
+            state.stop_reason, self._complaint = method.ending[:2]
+
+    def _count_epochs(self, rows: Any) -> None:
+        """All but the last are single steps that needed no validation and no callback."""
+        state, count = self.state, len(rows)
+        if count > 1:
+            rows, before = np.asarray(rows), self._method.batches - count
+            state.history.add_steps(
+                state.epoch, before, state.options.accumulate, state.seconds, rows[:-1]
+            )
+        if self._judge.trend:
+            self._judge.trend.add(
+                [loss for loss in np.asarray(rows)[:, 0].tolist() if isfinite(loss)]
+            )
+        last = rows[-1] if type(rows) is list else rows[-1].tolist()
+        state.train = OrderedDict(zip(self._trainer.problem.training.names, last))
+        state.epoch += count
+        self._unconcluded = True
+
+    def _rest(self) -> None:
+        """Between two bursts, where the run can be saved or stopped."""
+        self._signals.check()
+        if self._checkpoint:
+            self._checkpoint.save_if_due()
+
+    # After an epoch.
+
+    def _conclude_epoch(self) -> None:
+        state = self.state
+        if state.epoch % state.options.validate_every == 0:
+            self._validate()
+            self._judge_validation()
+        elif self._stopping():
+            self._save_last()
+            self._finish_training()
+            self._validate()
+        self._record()
+        state.stop_reason = self._ranks.agree(state.stop_reason)
+
+    def _record(self) -> None:
+        state, self._unconcluded = self.state, False
+        state.add_to_history()
+        for callback in state.options.callbacks:
+            answer = callback(state)
+            if answer is True or answer is np.True_:
+                state.stop()
+        self._display.update()
+
+    def _validate(self) -> None:
+        # One that is left halfway is repeated on resuming, so it mustn't have moved anything.
+        may_leave = self._checkpoint and self._ranks.size == 1 and not self._judge.feed.state_dict()
+        due = self._ranks.clock.seconds() + LONG_WAIT
+
+        def between() -> None:
+            nonlocal due
+            if may_leave:
+                self._signals.check()
+            if self._ranks.clock.seconds() > due:
+                due = inf
+                self._display.say(f"still validating on {self._judge.feed.name}...")
+
+        self._judge.validate(between)
+
+    def _judge_validation(self, last: bool = False) -> None:
+        sound = self._judge.judge(last)
+        if sound and self._judge.patience.failures:  # the cause may be state that has overflowed
+            sound = not self._method.has_broken_state()
+        if not sound and self.state.stop_reason != "diverged":
+            self._diverge(Ending("diverged"))
+
+    def _diverge(self, ending: Ending) -> None:
+        state, method = self.state, self._method
+        state.stop_reason, self._complaint = ending[:2]
+        if ending.message:
+            return
+        at_start = ending.batch or ending.at_gradient
+        cause = self._bad_data(self._feed, ending.batch) if at_start else None
+        if not method.batches and (ending.at_gradient or ending.batch and not cause):
+            self._trainer.best.restore()
+            self._trainer.reset()
+            what = "gradient" if ending.at_gradient else "training loss"
+            raise FloatingPointError(
+                f"the {what} isn't finite at the start: {cause or 'check the initial parameters'}"
+            )
+        broken = method.has_broken_state() or not self._params_are_finite()
+        cause = cause or bad_step(broken, method.loss, state.best_loss, state.learning_rate)
+        where = f"at step {state.step + 1}" if ending.batch else f"by step {state.step}"
+        what = "rule's state" if not ending.batch and isfinite(state.valid["loss"]) else "loss"
+        self._complaint = f"the {what} stopped being finite {where}: {cause}"
+
+    def _params_are_finite(self) -> bool:
+        return are_finite(self._trainer.config.restrictions.trained)
+
+    def _bad_data(self, feed: Feed, batch: Any = None) -> str | None:
+        return self._ranks.agree(bad_data(self._trainer.binding, feed, batch))
+
+
+def _until(deadline: float) -> Callable[[], None]:
+    def check() -> None:
+        if perf_counter() > deadline:
+            raise TimeoutError
+
+    return check
