@@ -90,16 +90,18 @@ def epoch_times(epochs: Iterator) -> Iterator[tuple[float, float]]:
 
 
 def measure(epochs: Iterator[float], steps: int, seconds: float = 0.5) -> dict:
-    """Microseconds a step in the best warm epoch, and the losses of the first epochs."""
-    losses, warm, spent = [], [], 0.0
+    """Microseconds a step in the best warm epoch, the first epochs' losses, and the first's wait."""
+    losses, warm, spent, first = [], [], 0.0, 0.0
     for taken, loss in epoch_times(epochs):
+        first = first or taken
         if losses:
             warm.append(taken)
             spent += taken
         losses.append(float(loss))
         if (len(warm) >= 5 and spent > seconds) or (len(warm) >= 2 and spent > 4 * seconds):
             break
-    return {"us": 1e6 * min(warm) / steps, "losses": losses[:CHECKED_EPOCHS]}
+    wait = first - min(warm)
+    return {"us": 1e6 * min(warm) / steps, "wait": wait, "losses": losses[:CHECKED_EPOCHS]}
 
 
 def fastest(calls: dict[str, tuple], rounds: int) -> dict:

@@ -10,6 +10,8 @@ from statistics import geometric_mean
 
 from . import harness
 from .runners import interface, symbolic
+from .structured import runners as structured
+from .structured.kinds import MODELS as STRUCTURED
 from .workloads import HELD_OUT, MAIN, WORKLOADS, Workload
 
 # Each runner and the interpreter that it needs.
@@ -27,14 +29,21 @@ MEAN_TARGET, THEANO_TARGET = 2, 4
 
 
 def applies(runner: str, work: Workload) -> bool:
-    if work.library_engine:
+    if work.model in STRUCTURED:
+        return runner in (*OURS, "optax", "torch")
+    if work.by_hand_only:
         return runner not in ("optax", "torch")
     return runner != "theano"
 
 
 def time_runner(name: str, runner: str) -> dict:
     work = WORKLOADS[name]
-    if runner in OURS:
+    if work.model in STRUCTURED:
+        peers = {"optax": structured.with_optax, "torch": structured.with_torch}
+        variants = [
+            peers[runner](work) if runner in peers else structured.ours(work, RUNNERS[runner])
+        ]
+    elif runner in OURS:
         variants = [interface.ours(work, RUNNERS[runner])]
     elif runner == "original":
         variants = [interface.original(work)]
@@ -55,7 +64,7 @@ def time_runner(name: str, runner: str) -> dict:
 
 
 def fastest_peer(work: Workload, row: dict) -> str | None:
-    if work.library_engine:
+    if work.by_hand_only:
         return "pytensor" if "pytensor" in row else None
     peers = [runner for runner in row if runner not in OURS]
     return min(peers, key=lambda runner: row[runner]["us"], default=None)
@@ -103,11 +112,16 @@ def report(results: dict) -> None:
         work = WORKLOADS[name]
         peer = fastest_peer(work, row)
         ratio = speedup(row, "ours", peer)
-        on_theano = speedup(row, "ours-theano", "theano" if work.library_engine else "original")
+        on_theano = speedup(row, "ours-theano", "theano" if work.by_hand_only else "original")
         times = [f"{row[r]['us']:.2f}" if r in row else "-" for r in runners]
         verdict = "MISS" if ratio and work.target and ratio < work.target else ""
         ratios = [_times(ratio), _times(work.target), verdict, _times(on_theano)]
         table.append([name, *times, peer or "-", *ratios])
+        if work.model in STRUCTURED and {"ours", "optax"} <= row.keys():
+            ours, theirs = row["ours"]["wait"], row["optax"]["wait"]
+            notes.append(
+                f"{name}: waits {ours:.2f} s, {_times(ours / theirs)} Optax's (target: under 3x)"
+            )
         if work.in_mean:
             over_peer.append(ratio)
             over_original.append(on_theano)
@@ -115,7 +129,7 @@ def report(results: dict) -> None:
             growth = row["ours"]["us"] / results[work.tenfold_of]["ours"]["us"]
             notes.append(f"{name}: a step takes {_times(growth)} as long (target: flat)")
     harness.print_table(table)
-    print("'on Theano' is against the original; for the library engine, against Theano by hand")
+    print("'on Theano' is against the original; for recurrent and sparse, against Theano by hand")
     _print_mean("against the fastest peer", over_peer, MEAN_TARGET)
     _print_mean("on Theano against the original", over_original, THEANO_TARGET)
     warnings = {r["warning"] for row in results.values() for r in row.values() if "warning" in r}
@@ -162,7 +176,11 @@ def main() -> int:
         if args.json:
             args.json.write_text(json.dumps(results, indent=1) + "\n")
     report(results)
-    print("\n".join(problems) or "the losses agree")
+    alone = [name for name, row in results.items() if not row.keys() - set(OURS)]
+    if alone:
+        print(f"no peer ran, so nothing checks the losses of {', '.join(alone)}")
+    if problems or len(alone) < len(results):
+        print("\n".join(problems) or f"the {'other ' * bool(alone)}losses agree")
     return 1 if problems else 0
 
 

@@ -29,7 +29,7 @@ class Workload:
     tenfold_of: str | None = None  # the workload whose step time this one should keep
 
     @property
-    def library_engine(self) -> bool:
+    def by_hand_only(self) -> bool:
         """Whether the only fair peer is the same graph library, driven by hand."""
         return self.model in ("recurrent", "sparse")
 
@@ -79,6 +79,30 @@ HELD_OUT = [
     Workload("knowledge-odd", "knowledge", (14_951, 237, 50), "adagrad", 0.01, 100, 100, 2),
     Workload("rosenbrock-odd", "rosenbrock", (37,), "nag", 1e-5, 0, 20_000, 2),
     Workload("dropout-odd", "mlp", (99, 130, 70, 9), "nag", 0.003, 33, 300, 1.25, dropout=0.5),
+]
+
+
+def _structured(name, model, sizes, batch, steps, target, dtype="float32") -> Workload:
+    return Workload(name, model, sizes, "adam", 1e-3, batch, steps, target, dtype=dtype)
+
+
+# Their sizes are as `structured.kinds` names them. A series is a batch of one row.
+MAIN += [
+    _structured("lstm-64", "lstm", (40, 32, 64), 32, 20, 1.75),
+    _structured("lstm-128", "lstm", (40, 32, 128), 32, 10, 1.75),
+    _structured("gru-256", "gru", (40, 64, 256), 64, 4, 2),
+    _structured("kalman", "kalman", (200, 4, 2), 1, 4, 4, "float64"),
+    _structured("hmm", "hmm", (500, 5), 1, 4, 4, "float64"),
+    _structured("gp-100", "gaussian_process", (3,), 100, 40, 2, "float64"),
+    _structured("gp-500", "gaussian_process", (3,), 500, 4, 2, "float64"),
+    _structured("ode", "ode", (400,), 1, 100, 1, "float64"),
+]
+HELD_OUT += [
+    _structured("lstm-odd", "lstm", (33, 21, 100), 27, 10, 1.75),
+    _structured("gru-odd", "gru", (25, 50, 301), 50, 4, 2),
+    _structured("kalman-odd", "kalman", (150, 7, 3), 1, 4, 4, "float64"),
+    _structured("hmm-odd", "hmm", (300, 11), 1, 4, 4, "float64"),
+    _structured("gp-odd", "gaussian_process", (5,), 237, 10, 2, "float64"),
 ]
 WORKLOADS = {work.name: work for work in MAIN + HELD_OUT}
 

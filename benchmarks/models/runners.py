@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from ..harness import measure
+from ..runners.interface import require_native_engine
 from ..workloads import BETA1, BETA2, EPSILON
 from .kinds import MODELS, Model
 
@@ -29,6 +30,7 @@ def _downhill(model: Model) -> Iterator[float]:
 
     import downhill
 
+    require_native_engine()
     values, data = model.arrays(STEPS)
     params = list(map(pytensor.shared, values))
     inputs = [pt.tensor(dtype=a.dtype, shape=[None] * a.ndim) for a in data]

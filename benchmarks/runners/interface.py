@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import logging
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -44,13 +45,31 @@ def dataset(work: Workload, data=None, shuffle=False):
     return downhill.Dataset(data or make_data(work), batch_size=work.batch, shuffle=shuffle)
 
 
+class _Fallbacks(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        message = record.getMessage()
+        if "runs on the library engine" in message or "calls the library" in message:
+            raise RuntimeError(f"this was meant to time the native engine, but {message}")
+
+
+def require_native_engine() -> None:
+    """From now on, a step that isn't all native is an error."""
+    logger = logging.getLogger("downhill")
+    logger.setLevel(logging.INFO)
+    logger.addHandler(_Fallbacks())
+
+
+def losses(epochs: Iterator) -> Iterator[float]:
+    return (monitors["loss"] for monitors, _ in epochs)
+
+
 def iterate(graph: Graph, data, **options) -> Iterator[float]:
     options = {"validate_every": NEVER, **rule_options(graph.work), **options}
-    for monitors, _ in build(graph).iterate(data, **options):
-        yield monitors["loss"]
+    yield from losses(build(graph).iterate(data, **options))
 
 
 def ours(work: Workload, library: str) -> Iterator[float]:
+    require_native_engine()
     graph = Graph(work, library)
     if graph.inputs:
         return iterate(graph, dataset(work), progress=False)

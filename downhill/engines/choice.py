@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +13,6 @@ from ..data.batches import Batches
 from ..graph import Library
 from .library import LibraryProgram
 from .program import Program, Step, Unsupported
-from .split import SplitProgram
 
 ENGINES = ("auto", "native", "library", "jax")
 _log = logging.getLogger("downhill")
@@ -60,34 +60,42 @@ class _NativeFirst(Program):
         from .native import NativeProgram
 
         self._step, self._purpose, self._insist = step, purpose, insist
-        self._program: Program = NativeProgram(step)
-        self._announced = False
+        self._announced: Sequence[str] | None = None
         self.engine = "native"
+        try:
+            self._program: Program = NativeProgram(step)
+        except Unsupported as obstacle:
+            self._fall_back(obstacle)
 
     def run(self, batches: Batches) -> np.ndarray:
         try:
             rows = self._program.run(batches)
         except Unsupported as obstacle:
-            if self._insist:
-                raise Unsupported(
-                    f"the native engine can't run {obstacle}; use engine='auto' or 'library'"
-                ) from None
-            _log.info(
-                "%s runs on the library engine: the native one can't run %s",
-                self._purpose,
-                obstacle,
-            )
-            self._program, self.engine, self._announced = self._second_best(), "library", True
-            rows = self._program.run(batches)
-        if not self._announced:
-            _log.info(
-                "%s runs on the native engine, which covers all its operations", self._purpose
-            )
-            self._announced = True
+            self._fall_back(obstacle)
+            rows = self._program.run(batches._replace(starts=batches.starts[len(obstacle.rows) :]))
+            rows = np.array([*obstacle.rows, *rows])
         self.arrays = self._program.arrays
+        if self._program.calls is not self._announced:
+            self._announce()
         return rows
 
-    def _second_best(self) -> Program:
-        if self._step.arrays or not self._step.estimates:
-            return LibraryProgram(self._step)
-        return SplitProgram(self._step, lambda rule: _NativeFirst(rule, "the rule", insist=False))
+    def _announce(self) -> None:
+        old, self._announced = self._announced, self._program.calls
+        self.calls = self._announced
+        if self.engine == "native" and (old is None or set(old) != set(self.calls)):
+            called = ", ".join(dict.fromkeys(self.calls))
+            how = (
+                f"and calls the library for {called}"
+                if called
+                else "which covers all its operations"
+            )
+            _log.info("%s runs on the native engine, %s", self._purpose, how)
+
+    def _fall_back(self, obstacle: Unsupported) -> None:
+        problem = f"can't run {obstacle}"
+        if self._insist:
+            raise Unsupported(
+                f"the native engine {problem}; use engine='auto' or 'library'"
+            ) from None
+        _log.info("%s runs on the library engine: the native one %s", self._purpose, problem)
+        self._program, self.engine = LibraryProgram(self._step), "library"

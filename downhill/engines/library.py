@@ -22,7 +22,7 @@ class LibraryProgram(Program):
         self._step = step
 
     def run(self, batches: Batches) -> np.ndarray:
-        return self._step.gather(map(self._run_batch, batches.each(self._casts)))
+        return self._step.gather(batches, self._casts, self._run_batch)
 
     def _run_batch(self, batch: Sequence[Any]) -> list[float]:
         results, count = self._function(*batch), len(self._step.outputs)

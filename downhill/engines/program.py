@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from math import isfinite
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,9 @@ from ..graph import Library, Variable
 
 class Unsupported(NotImplementedError):
     """An engine can't run this graph. The message names the operation."""
+
+    #: The outputs of the steps that a run took before it found out.
+    rows: Any = ()
 
 
 @dataclass(eq=False)
@@ -40,11 +44,11 @@ class Step:
         """Whether the next step gets new draws from `generator`."""
         return self.updates.get(generator, generator) is not generator
 
-    def gather(self, rows: Iterable[Sequence[float]]) -> np.ndarray:
-        """Run through `rows`, each the outputs of one batch, for as long as the guard allows."""
+    def gather(self, batches: Batches, casts: Sequence[Callable], run: Callable) -> np.ndarray:
+        """The outputs that `run` gives for each batch, for as long as the guard allows."""
         taken = []
         with np.errstate(all="ignore"):
-            for row in rows:
+            for row in map(run, batches.each(casts)):
                 taken.append(row)
                 if self.guarded and not isfinite(row[0]):
                     break
@@ -57,6 +61,8 @@ class Program(ABC):
     engine: str
     #: The values of the step's `arrays` on the last batch. The next `run` may overwrite them.
     arrays: Sequence[np.ndarray] = ()
+    #: The operations for which the native engine calls the library.
+    calls: Sequence[str] = ()
 
     @abstractmethod
     def run(self, batches: Batches) -> np.ndarray:

@@ -8,11 +8,12 @@ import sys
 from functools import cache
 from typing import Any
 
-from .library import Library
+from .library import Library, Loop
 from .walk import Variable, by_creation, leaves, nodes, rebuild
 
 __all__ = [
     "Library",
+    "Loop",
     "Variable",
     "by_creation",
     "default_library",

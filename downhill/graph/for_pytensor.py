@@ -12,7 +12,9 @@ import pytensor.tensor as pt
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.mode import optdb
 from pytensor.gradient import pullback, pushforward
+from pytensor.graph.basic import Apply
 from pytensor.graph.fg import FunctionGraph
+from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery as Query
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.random.op import RandomVariable
@@ -41,6 +43,7 @@ class PyTensor(Library):
     name = "pytensor"
     module = pytensor
     tensor = pt
+    node_class = Apply
 
     def shared(self, value: Any, name: str | None = None, like: Variable = None) -> Variable:
         shape = None if like is None else like.type.shape
@@ -95,13 +98,26 @@ class PyTensor(Library):
         info = node.op.info
         taps = Loop.rows(info.tap_array, info.mit_mot_out_slices)
         counts = info.n_untraced_sit_sot, info.n_nit_sot
-        return Loop(_body(node.op), info.n_seqs, taps, *counts, info.as_while)
+        return Loop(_body(node.op), info.n_seqs, taps, *counts, info.as_while, info.n_mit_mot)
 
     def with_body(self, node: Node, body: Subgraph) -> list[Variable]:
         op = node.op
         settings = {"name": op.name, "truncate_gradient": op.truncate_gradient, "strict": False}
         loop = type(op)(list(body.inputs), list(body.outputs), op.info, op.mode, **settings)
         return loop.make_node(*node.inputs).outputs
+
+    def needs_compiler(self, node: Node) -> bool:
+        op = getattr(node.op, "core_op", node.op)
+        is_vectorized = op is node.op or getattr(op, "gufunc_spec", None)
+        is_stacked = not is_vectorized and node.op.batch_ndim(node) > 0
+        slow = is_stacked and self.compiles_in_loops(node)
+        return slow or isinstance(op, HasInnerGraph) or "Convolve" in self.core_operation(node)
+
+    def compiles_in_loops(self, node: Node) -> bool:
+        return type(getattr(node.op, "core_op", node.op)).__module__.startswith("pytensor.")
+
+    def generator(self, seed: int) -> Any:
+        return np.random.default_rng(seed)
 
     def log_of_softmax(self, node: Node) -> Variable:
         return pt.special.log_softmax(node.inputs[0], axis=node.op.axis)

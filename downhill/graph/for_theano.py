@@ -26,6 +26,10 @@ _SPELL_OUT_BATCH_NORM = in2out(
 )
 # Theano's default mode tries this before it has restored the negation that it looks for.
 _LOG_OF_COMPLEMENT = in2out(sigm.log1p_neg_sigmoid, name="log1p_neg_sigmoid")
+_QUICK_IN_NUMPY = {
+    "theano.compile.ops",
+    *(f"theano.tensor.{name}" for name in ("basic", "elemwise", "extra_ops", "opt", "subtensor")),
+}
 # This takes long on the slices around a loop, and slices of known shapes are merged anyway.
 _NEEDLESS = ["local_subtensor_merge"]
 # The rewrites of the "specialize" stage that change values, and those that prepare for them.
@@ -39,6 +43,7 @@ class Theano(Library):
     name = "theano"
     module = theano
     tensor = tt
+    node_class = theano.Apply
 
     def shared(self, value: Any, name: str | None = None, like: Variable = None) -> Variable:
         pattern = None if like is None else like.broadcastable
@@ -91,11 +96,25 @@ class Theano(Library):
         op = node.op
         taps = Loop.rows(op.tap_array, op.mit_mot_out_slices[: op.n_mit_mot])
         body = Subgraph(op.inputs, op.outputs)
-        return Loop(body, op.n_seqs, taps, op.n_shared_outs, op.n_nit_sot, op.as_while)
+        counts = op.n_shared_outs, op.n_nit_sot
+        return Loop(body, op.n_seqs, taps, *counts, op.as_while, op.n_mit_mot)
 
     def with_body(self, node: Node, body: Subgraph) -> list[Variable]:
         loop = type(node.op)(list(body.inputs), list(body.outputs), dict(node.op.info))
         return loop.make_node(*node.inputs).outputs
+
+    def needs_compiler(self, node: Node) -> bool:
+        module = type(node.op).__module__
+        has_c = type(node.op).c_code is not theano.Op.c_code
+        return module.endswith(("abstract_conv", "scan_op")) or (
+            has_c and module not in _QUICK_IN_NUMPY
+        )
+
+    def compiles_in_loops(self, node: Node) -> bool:
+        return False
+
+    def generator(self, seed: int) -> Any:
+        return np.random.RandomState(divmod(seed, 2**32))
 
     def log_of_softmax(self, node: Node) -> Variable:
         return tt.nnet.logsoftmax(node.inputs[0])

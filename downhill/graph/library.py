@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from inspect import signature
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,7 +37,8 @@ class Loop(NamedTuple):
     * `body` takes a row of each sequence, the rows that it reads of each buffer, the states and
       the constants. It returns the rows that it writes, collected values, states, and `until`.
 
-    `taps` holds the rows of a buffer that the first step reads, and those that it writes.
+    `taps` holds the rows of a buffer that the first step reads, and those that it writes. The
+    first few buffers are `rewritten`: they start full, as those of a gradient do.
     """
 
     body: Subgraph
@@ -44,6 +47,7 @@ class Loop(NamedTuple):
     states: int
     collected: int
     until: bool
+    rewritten: int
 
     @staticmethod
     def rows(reads: Sequence[Sequence[int]], writes: Sequence[Sequence[int]]) -> list[tuple]:
@@ -59,6 +63,7 @@ class Library(ABC):
     name: str
     module: Any
     tensor: Any
+    node_class: Any
 
     def __reduce__(self) -> str:
         return "LIBRARY"
@@ -116,6 +121,18 @@ class Library(ABC):
         """The outputs of a loop like `node`, but with another body."""
 
     @abstractmethod
+    def needs_compiler(self, node: Node) -> bool:
+        """Whether a node's Python code is missing, or far slower than what the library compiles."""
+
+    @abstractmethod
+    def compiles_in_loops(self, node: Node) -> bool:
+        """Whether the library's own loop would run this node without a return to Python."""
+
+    @abstractmethod
+    def generator(self, seed: int) -> Any:
+        """A value for a variable that holds a random state."""
+
+    @abstractmethod
     def log_of_softmax(self, node: Node) -> Variable:
         """The logarithm of a softmax node's output, taken from its logits."""
 
@@ -168,6 +185,10 @@ class Library(ABC):
 
     def is_dense(self, variable: Variable) -> bool:
         return isinstance(variable.type, self.tensor.TensorType) and not self.is_sparse(variable)
+
+    def is_array(self, variable: Variable) -> bool:
+        """Whether its value is a dense array or a number, whatever its type calls that."""
+        return hasattr(variable.type, "dtype") and not self.is_sparse(variable)
 
     def is_generator(self, variable: Variable) -> bool:
         """Whether `variable` holds the state of a random number generator."""
@@ -223,11 +244,75 @@ class Library(ABC):
 
     def perform(self, node: Node, values: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Run one node in Python."""
-        cells = {variable: [value] for variable, value in zip(node.inputs, values)}
-        cells.update({variable: [None] for variable in node.outputs})  # type: ignore[list-item]
+        return list(map(np.asarray, self._in_python(node)(*values)))
+
+    def function_of(self, node: Node) -> Callable[..., Sequence[Any]]:
+        """What runs one node: its Python code, unless the library's compiler does far better."""
+        if not self.needs_compiler(node):
+            return self._in_python(node)
+        inputs = [x.type() for x in node.inputs]
+        # The library's rewrites may need to see constants.
+        parents = [x if hasattr(x, "data") else new for x, new in zip(node.inputs, inputs)]
+        used = [i for i, (x, new) in enumerate(zip(parents, inputs)) if x is new]
+        outputs = self._copy(node, parents).outputs
+        compiled = self.function([inputs[i] for i in used], outputs, {})
+        return lambda *values: compiled(*[values[i] for i in used])
+
+    def _copy(self, node: Node, inputs: list[Variable]) -> Node:
+        return self.node_class(node.op, inputs, [x.type() for x in node.outputs])
+
+    def _in_python(self, node: Node) -> Callable[..., list[Any]]:
+        node = self._copy(node, [x.type() for x in node.inputs])
+        cells: dict[Variable, list] = {x: [None] for x in (*node.inputs, *node.outputs)}
         done = {variable: [variable in node.inputs] for variable in cells}
-        node.op.make_thunk(node, cells, done, [], impl="py")()
-        return [np.asarray(cells[variable][0]) for variable in node.outputs]
+        thunk = node.op.make_thunk(node, cells, done, [], impl="py")
+        inputs, outputs = ([cells[x] for x in xs] for xs in (node.inputs, node.outputs))
+
+        def run(*values: Any) -> list[Any]:
+            for cell, value in zip(inputs, values):
+                cell[0] = value
+            thunk()
+            return [cell[0] for cell in outputs]
+
+        return run
+
+    def fixed_shape(self, variable: Variable) -> tuple[int, ...] | None:
+        """The shape that a variable's type declares, if it declares all of it."""
+        pattern = getattr(variable.type, "broadcastable", ())
+        shape = getattr(variable.type, "shape", [1 if flag else None for flag in pattern])
+        return None if None in shape else tuple(shape)
+
+    def output_shapes(self, node: Node, shapes: Sequence[Any]) -> list[list[Variable] | None]:
+        """Each output's sizes, as expressions of the inputs' values, given the shapes of some.
+
+        None stands for a shape that isn't known.
+        """
+        known = {x for x, shape in zip(node.inputs, shapes) if shape is not None}
+        name, constant = self.operation(node), partial(self.constant, dtype="int64")
+        for x, shape in zip(node.inputs, shapes):
+            is_base = "IncSubtensor" in name and x is node.inputs[0]
+            is_full = type(node.op).__name__ == "Elemwise" and x.type == node.outputs[0].type
+            if shape is not None and (is_base or is_full):
+                return [list(map(constant, shape))] * len(node.outputs)
+
+        def sizes_of(x: Variable, shape: Any) -> tuple | None:
+            if shape is not None:
+                return tuple(map(constant, shape))
+            return (
+                tuple(self.tensor.lscalar() for _ in range(x.ndim)) if hasattr(x, "ndim") else None
+            )
+
+        sizes = list(map(sizes_of, node.inputs, shapes))
+        try:
+            takes_graph = len(signature(node.op.infer_shape).parameters) > 2
+            found = node.op.infer_shape(*[None] * takes_graph, node, sizes)
+            found = [[self.tensor.as_tensor_variable(n) for n in shape or ()] for shape in found]
+        except Exception:  # the method is optional, and the libraries too shrug at its failures
+            return [None] * len(node.outputs)
+        return [
+            shape if not leaves(shape, known) and node not in nodes(shape, known) else None
+            for shape in found
+        ]
 
     def generator_steps(self, node: Node) -> Iterable[tuple[Variable, Variable]]:
         """Each random state that `node` takes, with the state that it leaves."""

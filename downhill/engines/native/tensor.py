@@ -1,20 +1,6 @@
 """Tensors of known shape and dtype, as expressions. Equal expressions are the same object.
 
-==========  ===============================================================================
-``source``  An array in memory. `attr` is a `Memory`; the argument, if any, moves it.
-``fill``    One value everywhere.
-``iota``    A linear function of the position. `attr` is ``(offset, coefficients)``.
-``empty``   Anything at all.
-``gather``  A view or a lookup. `attr` has a `Walk` for each axis of the first argument, or
-            None where the next further argument gives the position.
-``scatter`` The first argument, with the second added or set where `attr` says, as for gather.
-``reshape`` The same elements in row-major order.
-``reduce``  `attr` is an operation and its axes, which stay with size 1.
-``dot``     A stack of matrix products, of shapes (b, m, k) and (b, k, n). With an `attr`, one
-            product's partial sums over that many equal parts of k, less any remainder.
-``host``    What a Python function makes of the other arguments, if the first is true.
-others      Elementwise, with NumPy's names. Arguments broadcast along their axes of size 1.
-==========  ===============================================================================
+`kinds` lists what a tensor can be. Elementwise operations have NumPy's names.
 """
 
 from __future__ import annotations
@@ -22,25 +8,30 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import accumulate
 from math import prod
 from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from .kinds import KINDS, LOOP_RESULTS, Kind
+
 Shape = tuple[int, ...]
-STRUCTURAL = frozenset(
-    ["source", "fill", "iota", "empty", "gather", "scatter", "reshape", "reduce", "dot", "host"]
-)
 COMPARISONS = frozenset(["less", "less_equal", "equal", "not_equal"])
+_OUTSIDE: frozenset = frozenset()
 BOOL, INDEX = np.dtype(bool), np.dtype("int64")
 
 
 class Cell:
-    """Holds the address of an array, which may change between runs. Constants carry theirs."""
+    """Holds the address of an array, which may change between runs.
 
-    def __init__(self, constant: np.ndarray | None = None) -> None:
-        self.constant = constant
+    It may name its `array`, or ask for `size` bytes that last no longer than a step.
+    """
+
+    def __init__(self, array: np.ndarray | None = None, size: int = 0) -> None:
+        self.array: Any = array
+        self.size = size
 
 
 class Memory(NamedTuple):
@@ -58,6 +49,9 @@ class Walk(NamedTuple):
     start: int
     step: int = 0
     axis: int | None = None
+
+    def at(self, index: Sequence[int]) -> int:
+        return self.start if self.axis is None else self.start + self.step * index[self.axis]
 
     def after(self, outer: Walk) -> Walk:
         """This walk, when the position along its axis is itself given by `outer`."""
@@ -90,7 +84,7 @@ def scope() -> Iterator[None]:
 
 
 class Tensor:
-    __slots__ = ("args", "attr", "dtype", "op", "shape", "size")
+    __slots__ = ("args", "attr", "dtype", "kind", "loops", "op", "shape", "size")
 
     op: str
     args: tuple[Tensor, ...]
@@ -98,6 +92,8 @@ class Tensor:
     size: int
     dtype: np.dtype
     attr: Any
+    kind: Kind
+    loops: frozenset  # those that it is inside of, because it depends on their positions
 
     def __new__(
         cls, op: str, args: Iterable[Tensor], shape: Iterable[int], dtype: Any, attr: Any = None
@@ -107,7 +103,13 @@ class Tensor:
         if self is None:
             self = _scope.tensors[key] = super().__new__(cls)
             self.op, self.args, self.shape, self.dtype, self.attr = key
-            self.size = prod(self.shape)
+            self.size, self.kind = prod(self.shape), KINDS[op]
+            self.loops = frozenset([attr]) if op == "position" else _OUTSIDE
+            for arg in self.args:
+                if arg.loops:
+                    self.loops |= arg.loops
+            if op in LOOP_RESULTS:
+                self.loops -= {attr}
         return self
 
     @property
@@ -121,7 +123,7 @@ class Tensor:
 
     @property
     def is_elementwise(self) -> bool:
-        return self.op not in STRUCTURAL
+        return self.kind is Kind.ELEMENTWISE
 
     @property
     def is_view(self) -> bool:
@@ -231,6 +233,10 @@ def _simplify(op: str, args: list[Tensor], dtype: np.dtype) -> Tensor | None:
         return args[0]
     if values[0] is not None and values[0] == _IDENTITIES.get(op):
         return args[1]
+    if op == "quotient" and None not in values and values[0] >= 0 and values[1] > 0:
+        return fill(values[0] // values[1], dtype)
+    if op in ("equal", "less_equal") and args[0] is args[1] and args[0].dtype.kind != "f":
+        return fill(True, dtype)
     if all(value is not None for value in values) and (op == "cast" or hasattr(np, op)):
         with np.errstate(all="ignore"):
             return fill(values[0] if op == "cast" else getattr(np, op)(*values), dtype)
@@ -279,6 +285,11 @@ def gather(
     shape = tuple(shape)
     if x.op == "fill" or 0 in shape:
         return fill(x.value if x.op == "fill" else 0, x.dtype, shape)
+    if indices and any(index.op == "fill" for index in indices):
+        given = iter(indices)
+        fixed = [next(given).value if w is None else None for w in walks]
+        walks = [w if i is None else Walk(int(i)) for w, i in zip(walks, fixed)]
+        indices = [index for index in indices if index.op != "fill"]
     if x.op == "gather" and x.is_view and not indices:
         outer: Any = walks
         walks = [w if w.axis is None else w.after(outer[w.axis]) for w in x.attr]
@@ -287,6 +298,14 @@ def gather(
         w if w is None or (w.axis is not None and shape[w.axis] > 1) else Walk(w.start)
         for w in walks
     )
+    if x.op == "join" and (walk := walks[x.attr]) is not None:
+        ends = walk.start, walk.at([n - 1 for n in shape])
+        for start, piece in pieces(x):
+            if start <= min(ends) and max(ends) < start + piece.shape[x.attr]:
+                moved = walk._replace(start=walk.start - start)
+                return gather(
+                    piece, (*walks[: x.attr], moved, *walks[x.attr + 1 :]), shape, indices
+                )
     if shape == x.shape and all(
         w == (Walk(0, 1, i) if shape[i] > 1 else Walk(0)) for i, w in enumerate(walks)
     ):
@@ -301,10 +320,7 @@ def scatter(
     walks: Sequence[Walk | None],
     indices: Sequence[Tensor] = (),
 ) -> Tensor:
-    """`mode` is ``'add'`` or ``'set'``. Elements are taken in row-major order, so the last wins.
-
-    ``'join'`` sets a piece of an empty array that no other piece meets, so in any order.
-    """
+    """`mode` is ``'add'`` or ``'set'``. Elements are taken in row-major order, so the last wins."""
     if not values.size:
         return x
     return Tensor(
@@ -336,31 +352,53 @@ def reshape(x: Tensor, shape: Sequence[int]) -> Tensor:
     if x.op == "source" and x.attr.strides == row_major(x.shape, x.dtype.itemsize):
         memory = x.attr._replace(strides=row_major(shape, x.dtype.itemsize))
         return source(memory, shape, x.dtype, *x.args)
+    base = x.args[0] if x.op == "gather" and x.is_view else x
+    if base.op == "result":
+        memory = base.attr if base is x else viewed(base.attr, x.attr, x.ndim)
+        steps = zip(memory.strides, row_major(x.shape, x.dtype.itemsize), x.shape)
+        if all(found == wanted or n == 1 for found, wanted, n in steps):
+            memory = memory._replace(strides=row_major(shape, x.dtype.itemsize))
+            return Tensor("result", base.args, shape, x.dtype, memory)
     if x.op == "reshape":
         return reshape(x.args[0], shape)
     return Tensor("reshape", (x,), shape, x.dtype)
 
 
+def viewed(memory: Memory, walks: Sequence[Walk], ndim: int) -> Memory:
+    """Where a view of an array in this `memory` is."""
+    pairs = list(zip(walks, memory.strides))
+    strides = [sum(w.step * k for w, k in pairs if w.axis == axis) for axis in range(ndim)]
+    offset = memory.offset + sum(w.start * k for w, k in pairs)
+    return memory._replace(strides=tuple(strides), offset=offset)
+
+
+def flip(x: Tensor, axis: int) -> Tensor:
+    walks = [Walk(n - 1, -1, i) if i == axis else Walk(0, 1, i) for i, n in enumerate(x.shape)]
+    return gather(x, walks, x.shape)
+
+
 def part(x: Tensor, axis: int, start: int, length: int) -> Tensor:
     shape = [length if i == axis else n for i, n in enumerate(x.shape)]
-    return gather(x, _walks_from(x.ndim, axis, start), shape)
+    return gather(x, walks_from(x.ndim, axis, start), shape)
 
 
 def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
     if len({(x.shape[:axis], x.shape[axis + 1 :]) for x in parts}) > 1:
         raise ValueError(f"can't join arrays of shapes {[x.shape for x in parts]} on axis {axis}")
-    if len(parts) == 1:
-        return parts[0]
-    shape = list(parts[0].shape)
+    shape, dtype = list(parts[0].shape), parts[0].dtype
     shape[axis] = sum(x.shape[axis] for x in parts)
-    joined, start = empty(shape, parts[0].dtype), 0
-    for x in parts:
-        joined = scatter("join", joined, x, _walks_from(x.ndim, axis, start))
-        start += x.shape[axis]
-    return joined
+    parts = [x for x in parts if x.shape[axis]]
+    if 0 in shape:
+        return fill(0, dtype, shape)
+    return parts[0] if len(parts) == 1 else Tensor("join", parts, shape, dtype, axis)
 
 
-def _walks_from(ndim: int, axis: int, start: int) -> list[Walk]:
+def pieces(join: Tensor) -> Iterator[tuple[int, Tensor]]:
+    """Where each argument of a join starts, and the argument."""
+    return zip(accumulate((x.shape[join.attr] for x in join.args), initial=0), join.args)
+
+
+def walks_from(ndim: int, axis: int, start: int) -> list[Walk]:
     return [Walk(start * (i == axis), 1, i) for i in range(ndim)]
 
 
@@ -395,8 +433,13 @@ def dot(a: Tensor, b: Tensor) -> Tensor:
     if inner != other:
         raise ValueError(f"can't multiply matrices of shapes {a.shape[1:]} and {b.shape[1:]}")
     (count,) = np.broadcast_shapes(a.shape[:1], b.shape[:1])
-    if a.dtype.kind != "f" or min(count + 1, rows, inner, columns) <= 1:
-        products = transpose(a, [0, 1, 2, None]) * transpose(b, [0, None, 1, 2])
-        return transpose(reduce("add", products, [2], _LONGEST_FLOAT32_DOT), [0, 1, 3])
+    if a.dtype.kind != "f" or 0 in (count, rows, inner, columns):
+        return summed_products(a, b)
     stacks = broadcast(a, (count, rows, inner)), broadcast(b, (count, inner, columns))
     return Tensor("dot", stacks, (count, rows, columns), a.dtype)
+
+
+def summed_products(a: Tensor, b: Tensor) -> Tensor:
+    """What `dot` gives, as elementwise work and a sum."""
+    products = transpose(a, [0, 1, 2, None]) * transpose(b, [0, None, 1, 2])
+    return transpose(reduce("add", products, [2], _LONGEST_FLOAT32_DOT), [0, 1, 3])

@@ -4,20 +4,22 @@ import math
 
 import numpy as np
 import pytest
-from running import TARGETS, aim_at, assert_same_as_library, in_odd_layout, natively, variable_for
+from running import (
+    TARGETS,
+    aim_at,
+    assert_same_as_library,
+    compare,
+    in_odd_layout,
+    natively,
+    variable_for,
+)
 from support import THEANO, T, lib, log_softmax, sigmoid, softmax, softplus
 
 from downhill import graph
-from downhill.engines import Unsupported
 
 EXTREMES = [0, -0.0, 1, -1, 0.5, 2.5, -3.5, 1e-20, 30, -30, 80, -80, 1e4, -1e4]
 EXTREMES += [np.inf, -np.inf, np.nan]
 FLOATS = ["float32", "float64"]
-
-
-def compare(build, *arrays, **options):
-    inputs = [variable_for(array) for array in arrays]
-    assert_same_as_library(inputs, build(*inputs), arrays, **options)
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
@@ -270,20 +272,6 @@ def test_undeclared_broadcasting_is_refused():
     a, b = T.dmatrix(), T.dmatrix()
     with pytest.raises(ValueError, match="don't match"):
         natively([a, b], [a + b], [np.ones((1, 3)), np.ones((2, 3))])
-
-
-def test_a_branch_that_fails_for_this_shape_is_left_to_the_library():
-    x = T.dvector()
-    chosen = graph.library_of(x).ifelse(x.shape[0] > 6, x[6], x[0])
-    assert natively([x], [chosen], [np.arange(7.0)]) == [6]
-    with pytest.raises(Unsupported, match="ifelse"):
-        natively([x], [chosen], [np.ones(3)])
-
-
-def test_an_unsupported_operation_is_named():
-    x = T.dvector()
-    with pytest.raises(Unsupported, match="Sort"):
-        natively([x], [T.sort(x)], [np.ones(3)])
 
 
 def test_writes_over_a_join_keep_their_order():

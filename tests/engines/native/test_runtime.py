@@ -11,12 +11,13 @@ import pytest
 import scipy.stats
 from llvmlite.binding import ffi
 from running import natively, run
-from support import PLAIN, THEANO, T, cross_entropy, dropout, lib, regression, shared, stream
+from support import PLAIN, THEANO, T, cross_entropy, lib, shared, stream
 
 import downhill
 from downhill import graph
-from downhill.engines import Step, Unsupported
-from downhill.engines.native.runtime import compiler, executable, program
+from downhill.data.batches import ONCE, Batches
+from downhill.engines import Engine, Step, Unsupported
+from downhill.engines.native.runtime import compiler, executable
 
 
 def step_of(updates, inputs=(), output=None):
@@ -81,13 +82,10 @@ def train(engine, algo, steps=4, **options):
         ("sgd", {"weight_decay": 0.1}, False),
     ],
 )
-def test_row_updates_equal_dense_ones(algo, options, by_row):
-    optimizer, found = train({"engine": "native"}, algo, **options)
+def test_row_updates_equal_dense_ones(algo, options, by_row, plans):
+    _, found = train({"engine": "native"}, algo, **options)
     np.testing.assert_allclose(found, train({"mode": PLAIN}, algo, **options)[1], atol=1e-10)
-    (variant,) = downhill.base.trainer_of(
-        optimizer
-    ).method.paced.program._program._variants.values()
-    loops = [getattr(kernel, "levels", []) for kernel in variant.executable.kernels]
+    loops = [getattr(kernel, "levels", []) for plan in plans for kernel in plan.entries]
     assert by_row == all(level.size < 300 for levels in loops for level in levels)
 
 
@@ -194,59 +192,26 @@ def test_it_works_when_no_thread_can_be_started(monkeypatch):
     assert total == pytest.approx(200_000 * np.tanh(0.27182))
 
 
-@pytest.fixture
-def no_compiler(monkeypatch):
-    """Makes the library's default mode the plain one, without that counting as a user's setting."""
+def test_auto_says_which_engine_and_why(caplog, monkeypatch):
     function = graph.Library.function
     monkeypatch.setattr(graph.Library, "function", lambda *args: function(*args[:4], PLAIN))
-
-
-@pytest.mark.parametrize("algo", ["nag", "adam", "soap"])
-@pytest.mark.parametrize("options", [{}, {"accumulate": 2, "on_nonfinite": "skip"}])
-def test_the_rule_stays_native_when_the_model_cannot(algo, options, no_compiler, caplog):
-    def train(**engine):
-        rng = np.random.RandomState(0)
-        x, w, seen = T.dmatrix("x"), shared(rng.randn(3, 3), "w"), shared(0.0)
-        hidden = T.cumsum(T.dot(dropout(x), w), axis=1)
-        own = {"updates": {seen: seen + hidden.max()}, "monitor_gradients": True, "rng": 0}
-        monitors, _ = downhill.minimize(
-            T.sin(hidden).mean(),
-            rng.randn(70, 3),
-            algo=algo,
-            momentum=0.5,
-            learning_rate=0.01,
-            max_updates=2,
-            restore_best=False,
-            **own,
-            **options,
-            **engine,
-        )
-        return [*w.get_value().flat, seen.get_value(), *monitors.values()]
-
+    w, a = shared([3.0, 1.0]), shared(np.eye(2))
+    library = graph.library_of(w)
+    grows = step_of({w: T.concatenate([w, w])})
     with caplog.at_level(logging.INFO, "downhill"):
-        np.testing.assert_allclose(train(), train(engine="library"), rtol=1e-7)
-    assert "the rule runs on the native engine" in caplog.text
-
-
-def test_ever_changing_shapes_stop_compiling(monkeypatch, no_compiler, caplog):
-    monkeypatch.setattr(program, "MOST_SHAPES", 2)
-    _, loss, (X, Y) = regression()
-    with caplog.at_level(logging.INFO, "downhill"):
-        found = downhill.build("sgd", loss).evaluate([[X[:n], Y[:n]] for n in range(1, 6)])
-    assert found["loss"] == pytest.approx(
-        np.mean([Y[i] ** 2 for n in range(1, 6) for i in range(n)])
-    )
-    assert "further ones run on the library engine" in caplog.text
-
-
-def test_auto_says_which_engine_and_why(no_compiler, caplog):
-    w = shared([3.0, 1.0])
-    with caplog.at_level(logging.INFO, "downhill"):
-        assert downhill.minimize((w * w).sum(), max_updates=1).engine == "native"
-        assert downhill.minimize(T.sort(w)[0] ** 2, max_updates=1).engine == "library"
-    assert "native engine, which covers" in caplog.text and "Sort" in caplog.text
-    with pytest.raises(Unsupported, match="Sort.*engine='auto'"):
-        downhill.minimize(T.sort(w)[0] ** 2, engine="native")
+        for step in (step_of({w: w * w}), step_of({a: library.linalg.eigh(a)[1]}), grows):
+            program = Engine().compile(step, "a test")
+            program.run(Batches([], None, ONCE, 1))
+            assert program.engine == ("library" if step is grows else "native")
+    for text in (
+        "native engine, which covers",
+        "calls the library for",
+        "Eigh",
+        "changes the shape",
+    ):
+        assert text in caplog.text
+    with pytest.raises(Unsupported, match="shape.*engine='auto'"):
+        Engine("native").compile(grows, "a test").run(Batches([], None, ONCE, 1))
 
 
 def test_a_deep_graph_needs_no_deep_recursion():

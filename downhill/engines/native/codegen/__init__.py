@@ -1,1 +1,28 @@
-"""From kernels to LLVM assembly, vectorised by hand so that no optimiser has to run."""
+"""From a kernel to LLVM assembly."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from ..planning.kernels import LoopKernel
+from ..planning.plan import Kernel
+from ..planning.products import ProductKernel
+from ..planning.registers import SerialKernel
+from ..planning.routines import RoutineKernel
+from .assembly import Function
+from .loops import write_loop
+from .products import write_product
+from .routines import write_routine
+from .serial import write_serial
+
+_WRITERS: dict[type, Callable[[Any], Function]] = {
+    LoopKernel: write_loop,
+    ProductKernel: write_product,
+    RoutineKernel: write_routine,
+    SerialKernel: write_serial,
+}
+
+
+def write(kernel: Kernel) -> Function:
+    return _WRITERS[type(kernel)](kernel)

@@ -86,6 +86,16 @@ class Function:
         self.declarations.add(f"declare {kind} @{name}({', '.join([kind] * len(args))})")
         return self.value(f"call {kind} @{name}({', '.join(map(str, args))})", args[0])
 
+    def call_address(self, address: int, result: str, args: Sequence[str]) -> str:
+        """Call a C function of another library. Each of `args` is a type, a space and a value."""
+        kinds = ", ".join(arg.partition(" ")[0] for arg in args)
+        function = self.emit(f"inttoptr i64 {address} to {result} ({kinds})*")
+        instruction = f"call {result} {function}({', '.join(args)})"
+        if result != "void":
+            return self.emit(instruction)
+        self.lines.append(instruction)
+        return ""
+
     def intrinsic(self, name: str, args: Sequence[Value]) -> Value:
         lanes, bits = args[0].lanes, 8 * args[0].dtype.itemsize
         return self.call(f"llvm.{name}.{f'v{lanes}' if lanes > 1 else ''}f{bits}", args)
@@ -153,6 +163,24 @@ class Function:
         )
         self._enter(after)
         return results
+
+    def loop_if_any(
+        self, start: Integer, stop: Integer, body: Callable, carried: Sequence[Value]
+    ) -> list[Value]:
+        """`loop`, for a range that may be empty."""
+        if isinstance(start, int) and isinstance(stop, int):
+            return self.loop(start, stop, body, carried) if start < stop else list(carried)
+        before, inside, after = self.block, self._name(), self._name()
+        some = self.emit(f"icmp slt i64 {start}, {stop}")
+        self.lines.append(f"br i1 {some}, label %{inside}, label %{after}")
+        self._enter(inside)
+        results, last = self.loop(start, stop, body, carried), self.block
+        self.lines.append(f"br label %{after}")
+        self._enter(after)
+        return [
+            self.value(f"phi {old.type} [{old.name}, %{before}], [{new.name}, %{last}]", old)
+            for old, new in zip(carried, results)
+        ]
 
     def if_less(
         self, a: Integer, b: Integer, then: Callable[[], Any], otherwise: Callable[[], Any] = list

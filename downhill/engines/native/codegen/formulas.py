@@ -102,6 +102,9 @@ class Point:
         return self.f.from_lanes([self._scalar(x, scalars) for scalars in each], lanes)
 
     def _scalar(self, x: Tensor, args: list[Value]) -> Value:
+        if isinstance(x.attr, int):  # one of SciPy's, which take a last argument for Cython
+            name = self.f.call_address(x.attr, "double", [*map(str, args), "i32 0"])
+            return Value(name, x.dtype, 1)
         if x.op != "quotient":
             return self.f.call(x.attr + "f" * (x.dtype == "float32"), args)
         return operate(self.f, x.op, args)

@@ -28,11 +28,13 @@ class _Product:
         self.f = f = Function(len(kernel.cells))
         self.item = k.dtype.itemsize
         stack, self.rows, self.inner, self.columns = k.shape
-        left, right = self._first_element(k.left), self._first_element(k.right)
+        right = self._first_element(k.right)
+        left = right if k.only_packs else self._first_element(k.left)
         self.packed_right = f.offset(f.pointers[-1], 0, ("%part", k.scratch * (k.parts > 1)))
         self.panel_bytes = k.depth * k.width * self.item
         self.packed_left = f.offset(
-            self.packed_right, k.panels_per_block * self.panel_bytes * k.pack_right
+            self.packed_right,
+            k.panels_per_block * self.panel_bytes * (k.pack_right and not k.prepacked),
         )
         self.tiles, self.panels = self._share("rows", k.tiles), self._share("columns", k.panels)
 
@@ -56,7 +58,7 @@ class _Product:
     def _sum_block(self, start: Integer, _: Any) -> None:
         f, k = self.f, self.k
         self.start, self.depth = start, f.smaller(k.depth, f.linear(self.inner, (start, -1)))
-        if k.pack_left:
+        if k.pack_left and not k.only_packs:
             self._in_strips(
                 lambda first, stop: self._each_tile(partial(self._pack_tile, first, stop))
             )
@@ -65,13 +67,15 @@ class _Product:
     def _column_block(self, first: Integer, _: Any) -> None:
         f, k = self.f, self.k
         self.block = first, f.smaller(f.linear(k.panels_per_block, (first, 1)), self.panels[1])
-        if k.pack_right and k.right.outer == self.item:
+        packs = k.only_packs or (k.pack_right and not k.prepacked)
+        if packs and k.right.outer == self.item:
             self._in_strips(
                 lambda first, stop: self._each_panel(partial(self._pack_panel, first, stop))
             )
-        elif k.pack_right:
+        elif packs:
             self._each_panel(partial(self._pack_panel, 0, self.depth))
-        self._each_tile(lambda *tile: self._each_panel(partial(self._multiply, *tile)))
+        if not k.only_packs:
+            self._each_tile(lambda *tile: self._each_panel(partial(self._multiply, *tile)))
 
     def _in_strips(self, body: Callable[[Integer, Integer], None]) -> None:
         """Cover the block of the sum a few steps at a time, so that memory is read in runs."""
@@ -121,6 +125,10 @@ class _Product:
 
     def _panel(self, panel: Integer, packed: bool) -> str:
         k = self.k
+        if packed and k.prepacked:
+            row_bytes = k.panels * k.width * self.item
+            terms = (panel, self.panel_bytes), (self.start, row_bytes)
+            return self.f.offset(self.f.pointers[-3], 0, *terms)
         if packed:
             return self.f.offset(
                 self.packed_right, 0, (panel, self.panel_bytes), (self.block[0], -self.panel_bytes)

@@ -4,21 +4,39 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ...program import Unsupported
 from .. import tensor as t
 from ..tensor import Tensor, apply
-from .context import Context, as_tensor, known
+from .context import Context
+from .values import Generator, as_tensor
 
 
-class Generator(NamedTuple):
-    """A generator's state: this step's 64-bit key, and the draws made with it so far."""
+def _scrambled(key: Tensor) -> Tensor:
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):  # SplitMix64
+        key = (key ^ (key >> shift)) * factor
+    return key
 
-    key: Tensor
-    draws: int = 0
+
+def stream_key(generator: Generator, step: Tensor | None = None) -> Tensor:
+    """A key in place of the generator's next draw, and another for each `step` of a loop."""
+    key = _scrambled(generator.key ^ (0xD1B54A32D192ED03 * (generator.draws + 1)) % 2**64)
+    return key if step is None else _scrambled(key ^ t.cast(step, "uint64"))
+
+
+def as_state(key: Tensor) -> Tensor:
+    """A key in the form of the state of Theano's MRG generator, which loops treat as an array."""
+    halves = (t.reshape(t.cast(half, "int32"), (1, 1)) for half in (key, key >> 32))
+    return t.concatenate(list(halves), 1)
+
+
+def _from_state(state: Tensor) -> Generator:
+    halves = (t.gather(state, [t.Walk(0), t.Walk(i)], ()) for i in range(2))
+    low, high = (t.cast(t.cast(half, "uint32"), "uint64") for half in halves)
+    return Generator(low | (high << 32))
 
 
 class _Bits:
@@ -31,9 +49,7 @@ class _Bits:
     def fraction(self, bits: int, dtype: Any) -> Tensor:
         """A multiple of ``2 ** -bits`` in [0, 1)."""
         self.count += 1
-        key = self.key + (0x9E3779B97F4A7C15 * self.count) % 2**64
-        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):  # SplitMix64
-            key = (key ^ (key >> shift)) * factor
+        key = _scrambled(self.key + (0x9E3779B97F4A7C15 * self.count) % 2**64)
         low, high = t.cast(key ^ (key >> 31), "uint32"), t.cast(key >> 32, "uint32")
         hashed = _mix(_mix(self.position + low) ^ high)
         return t.cast(t.cast(hashed >> (32 - bits), "int32"), dtype) * 2.0**-bits
@@ -106,14 +122,17 @@ _INVALID: dict[str, tuple[Callable[..., Tensor], str]] = {
 }
 
 
-def draw(
-    context: Context, distribution: str, generator: Any, size: Any, parameters: list, output: Any
-) -> list[Any]:
-    """The generator's next state, and the values of the variable `output`."""
+def translate_draw(context: Context, node: Any, state: Any, *args: Any) -> list[Any]:
+    """The generator's next state, and the values that are drawn."""
+    draw, output = context.library.draw(node), node.outputs[-1]
+    assert draw
+    distribution, given = draw.distribution, dict(zip(node.inputs[1:], args))
+    generator = _from_state(state) if isinstance(state, Tensor) else state
     if distribution not in _DISTRIBUTIONS or not isinstance(generator, Generator):
         raise Unsupported(f"draws from the {distribution} distribution")
+    parameters = context.walk(context, draw.parameters, dict(given))
     shape = np.broadcast_shapes(*(p.shape for p in parameters))
-    shape = shape if size is None else tuple(known(size))
+    shape = shape if draw.shape is None else tuple(context.known(given[draw.shape]))
     if len(shape) != output.ndim:
         raise Unsupported("draws whose size doesn't cover all their axes")
     invalid, problem = _INVALID[distribution]
@@ -121,5 +140,7 @@ def draw(
     error = ValueError(f"can't draw from the {distribution} distribution: {problem}")
     context.forbid(invalid(*(as_tensor(p, common) for p in parameters)), error)
     values = _DISTRIBUTIONS[distribution](_Bits(generator, shape), output.dtype, *parameters)
-    following = Generator(generator.key, generator.draws + 1)
+    following: Any = Generator(generator.key, generator.draws + 1)
+    if isinstance(state, Tensor):
+        following = as_state(stream_key(generator))
     return [following, t.broadcast(t.cast(values, output.dtype), shape)]

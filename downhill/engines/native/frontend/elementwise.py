@@ -13,7 +13,10 @@ import numpy as np
 from ...program import Unsupported
 from .. import tensor as t
 from ..tensor import Tensor, apply, where
-from .context import Context, as_tensor
+from .context import Context
+from .scipy_functions import special_address
+from .values import as_tensor
+from .zeros import joined_sum
 
 
 def _op(name: str) -> Callable[..., Tensor]:
@@ -24,11 +27,23 @@ def _libm(name: str) -> Callable[..., Tensor]:
     return partial(apply, "libm", attr=name)
 
 
+def _special(name: str) -> Callable[..., Tensor]:
+    def function(*args: Tensor) -> Tensor:
+        wide = (t.cast(x, "float64") for x in args)
+        return apply("libm", *wide, attr=special_address(name, len(args)))
+
+    return function
+
+
+def _combine(op: str, a: Tensor, b: Tensor) -> Tensor:
+    return (op == "add" and joined_sum(a, b)) or apply(op, a, b)
+
+
 def _variadic(name: str, for_booleans: str) -> Callable[..., Tensor]:
     def combine(*args: Tensor) -> Tensor:
         op = for_booleans if args[0].dtype == t.BOOL else name
         # Smallest first, so that scalars meet each other before they meet arrays.
-        return reduce(_op(op), sorted(args, key=lambda x: (x.op != "fill") * x.size))
+        return reduce(partial(_combine, op), sorted(args, key=lambda x: (x.op != "fill") * x.size))
 
     return combine
 
@@ -45,8 +60,11 @@ def _power(x: Tensor, y: Tensor) -> Tensor:
         for bit in reversed(f"{int(abs(n)):b}"):
             result, x = result * x if bit == "1" else result, x * x
         return t.broadcast(1 / result if n < 0 else result, shape)
-    if not floating:
-        raise Unsupported("Pow of integers")
+    if not floating:  # by squaring; only 0 and ±1 have higher powers that don't overflow
+        result, small = t.fill(1, x.dtype), where(y > 63, 62 + (y & 1), y)
+        for bit in range(6):
+            result, x = where(t.cast(small & (1 << bit), bool), result * x, result), x * x
+        return result
     return apply("power", x, y)
 
 
@@ -97,6 +115,24 @@ def _digamma(given: Tensor) -> Tensor:
     return where(x < 0, where(t.equal(fraction, 0), math.nan, reflected), result)
 
 
+def _trigamma(given: Tensor) -> Tensor:
+    """As `_digamma` does it."""
+    x = t.cast(given, "float64")
+    y = where(x < 0, 1 - x, x)
+    series, far = t.fill(0, x.dtype), y + 10
+    for term in (7 / 6, -691 / 2730, 5 / 66, -1 / 30, 1 / 42, -1 / 30, 1 / 6):
+        series = (series + term) / (far * far)
+    result = (1 + 0.5 / far + series) / far + sum(1 / ((y + k) * (y + k)) for k in range(10))
+    sine = apply("sin", (x - apply("rint", x)) * math.pi)
+    return where(x < 0, math.pi**2 / (sine * sine) - result, result)
+
+
+def _polygamma(order: Tensor, x: Tensor) -> Tensor:
+    if order.value not in (0, 1):
+        raise Unsupported("PolyGamma")
+    return _trigamma(x) if order.value else _digamma(x)
+
+
 def _x_log_y(x: Tensor, y: Tensor) -> Tensor:
     return where(t.equal(x, 0), 0, x * apply("log", y))
 
@@ -126,11 +162,16 @@ _C_NAMES = {
     **{f"Arc{name}": f"a{name.lower()}" for name in ("Sin", "Cos", "Tan", "Sinh", "Cosh", "Tanh")},
     **{"ArcTan2": "atan2", "Exp2": "exp2", "Gamma": "tgamma", "GammaLn": "lgamma"},
 }
+_SCIPY_NAMES = """
+    Erfcx Erfinv Erfcinv Owens_t GammaInc GammaIncC GammaIncInv GammaIncCInv BetaInc BetaIncInv
+    J0 J1 Jv I0 I1 Iv Ive Kve Hyp2F1
+""".split()  # noqa: SIM905
 
 #: These take their arguments in the dtype of their result.
 ARITHMETIC: dict[str, Callable[..., Tensor]] = {
     **{name: _libm(c_name) for name, c_name in _C_NAMES.items()},
     **{name: _op(name.lower()) for name in _OWN_NAMES},
+    **{name: _special(name.lower()) for name in _SCIPY_NAMES},
     **{name: _rounding(name.lower()) for name in ("Floor", "Ceil", "Trunc")},
     **dict.fromkeys(["Identity", "Cast", "Real", "Conj"], lambda x: x),
     **dict.fromkeys(["Sgn", "Sign"], _sign),
@@ -158,6 +199,10 @@ ARITHMETIC: dict[str, Callable[..., Tensor]] = {
     "RoundHalfAwayFromZero": lambda x: apply("libm", x, attr="round"),
     "Log1mexp": _log1mexp,
     "Psi": _digamma,
+    "TriGamma": _trigamma,
+    "PolyGamma": _polygamma,
+    "NdtriExp": _special("ndtri_exp"),
+    "Chi2SF": lambda x, k: _special("chdtrc")(k, x),
     "XlogX": lambda x: _x_log_y(x, x),
     "XlogY0": _x_log_y,
     "BNComposite": lambda x, mean, deviation, gain, bias: (x - mean) / deviation * gain + bias,
@@ -201,6 +246,10 @@ def translate(context: Context, node: Any, *values: Any) -> Tensor:
 
 def _joint_shape(node: Any, shapes: list[t.Shape]) -> t.Shape:
     """Only axes declared broadcastable may stretch: the gradient doesn't sum over the others."""
+    if type(node.op).__name__ != "Elemwise":
+        return np.broadcast_shapes(
+            *shapes
+        )  # a scalar operation, in the body of an elementwise loop
     joint = []
     for axis, sizes in enumerate(zip(*shapes)):
         fixed = {n for n, x in zip(sizes, node.inputs) if not x.type.broadcastable[axis]}

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,15 +13,27 @@ from .... import graph
 from ....graph import Variable
 from ...program import Step, Unsupported
 from ..tensor import Tensor
-from .branches import choose, only_in_branches
-from .context import Context, Values, as_tensor, is_supported
-from .draws import Generator, draw
-from .operations import TRANSLATIONS
-from .plain import is_plain
+from . import scan, stacks  # noqa: F401  # for their entries in TRANSLATIONS
+from .context import FAILURES, TRANSLATIONS, Context, NeedsExactShapes
+from .draws import translate_draw
+from .ifelse import choose, only_in_branches
+from .padding import padded_translation
+from .plain import NotPlain, is_plain
+from .python import call_in_python, from_python
+from .sparse import SPARSE
+from .values import SYMBOLIC, Generator, Opaque, Padded, Sparse, Values, as_tensor, is_supported
 
-_NEVER_FOLDED = ("AllocEmpty", "MakeSlice", "Shape")
+_NEVER_FOLDED = ("AllocEmpty", "MakeSlice", "Shape", "Scan")
+# Operations from outside the library's core that are translated all the same.
+_FOREIGN = (".CheckParameterValue", ".XTensorFromTensor", ".TensorFromXTensor")
 _FILLS = ("Alloc", "Second")
-_FAILURES = (ArithmeticError, AssertionError, IndexError, ValueError)
+
+
+class Translated(NamedTuple):
+    outputs: list[Tensor | Padded]
+    updates: list[Tensor]
+    checks: dict[Tensor, Exception]
+    calls: list[str]
 
 
 class Translator:
@@ -35,47 +48,54 @@ class Translator:
         self.outputs = [*step.outputs, *step.arrays]
         self.updates = {v: new for v, new in step.updates.items() if not library.is_generator(v)}
         self.leaves = graph.leaves([*self.outputs, *self.updates, *self.updates.values()])
+        self.misses: Counter = Counter()
         self._model = [*self.outputs, *step.estimates]
         boundary, inputs = set(self._model), set(step.inputs)
         for new in self.updates.values():
             if not step.estimates or inputs.intersection(graph.leaves([new], boundary)):
                 self._model.append(new)
-        self._simplified: Any = None
-
-    def check_types(self) -> None:
-        for leaf in self.leaves:
-            if not self.library.is_generator(leaf):
-                if not self.library.is_dense(leaf):
-                    raise Unsupported(f"{leaf}, which is a {leaf.type}")
-                if not is_supported(leaf.dtype):
-                    raise Unsupported(f"{leaf}, whose dtype is {leaf.dtype}")
+        self._simplified: list[Variable] | None = None
+        self._bodies: dict = {}
 
     def translate(
-        self, leaves: Values
-    ) -> tuple[list[Tensor], list[Tensor], dict[Tensor, Exception]]:
-        """The outputs, the new values for `updates`, and the checks, given the leaves' values."""
-        context, model = self._translate_model(leaves)
+        self, leaves: Values, ranges: dict[Tensor, tuple[int, int]], evaluate: Callable
+    ) -> Translated:
+        """`ranges` is for the extents of padded `leaves`, and `evaluate` as in `Context`."""
+
+        def start(plain_only: bool) -> Context:
+            shared = self.misses, self._bodies, dict(ranges), bool(ranges)
+            return Context(self.library, _walk, evaluate, *shared, plain_only)
+
+        model = None
+        if self._simplified is None:
+            with suppress(NotPlain, *FAILURES):  # simplifying may remove the cause
+                model = _walk(context := start(True), self._model, dict(leaves))
+        if model is None:
+            self._simplified = self._simplified or self.library.simplify(self._model)
+            model = _walk(context := start(False), self._simplified, dict(leaves))
         context.plain_only = False
         values = {**leaves, **dict(zip(self._model, model))}
-        new = _walk(context, list(self.updates.values()), values)
-        return (
-            [as_tensor(x) for x in model[: len(self.outputs)]],
-            list(map(as_tensor, new)),
-            context.checks,
-        )
+        updates = []
+        for variable, new in zip(self.updates, _walk(context, [*self.updates.values()], values)):
+            old = leaves[variable]
+            if isinstance(new, Opaque):
+                new = from_python(context, new, old.shape, old.dtype)
+            for axis in range(old.ndim if isinstance(new, Padded) else 0):
+                context.node = variable
+                new, _ = context.aligned([new, old], [axis, axis])
+            updates.append(as_tensor(new))
+            if new.shape != old.shape:
+                raise Unsupported("an update that changes the shape of its variable")
+        outputs = [
+            x if isinstance(x, Padded) else as_tensor(_scalar(context, x, variable))
+            for x, variable in zip(model, self.outputs)
+        ]
+        return Translated(outputs, updates, context.checks, context.calls)
 
-    def _translate_model(self, leaves: Values) -> tuple[Context, list[Any]]:
-        library = self.library
-        if self._simplified is None:
-            context = Context(library, plain_only=True)
-            with suppress(Unsupported, *_FAILURES):  # simplifying may remove the cause
-                return context, _walk(context, self._model, dict(leaves))
-            for node in graph.nodes([*self._model, *self.updates.values()]):
-                if library.operation(node) == "Scan":  # don't spend time on a lost cause
-                    raise Unsupported("scan")
-            self._simplified = library.simplify(self._model)
-        context = Context(library)
-        return context, _walk(context, self._simplified, dict(leaves))
+
+def _scalar(context: Context, value: Any, variable: Variable) -> Any:
+    is_scalar = isinstance(value, Opaque) and not variable.ndim
+    return from_python(context, value, (), variable.dtype) if is_scalar else value
 
 
 def _walk(context: Context, outputs: Sequence[Variable], values: Values) -> list[Any]:
@@ -85,54 +105,59 @@ def _walk(context: Context, outputs: Sequence[Variable], values: Values) -> list
             values[variable] = np.asarray(data) if isinstance(data, np.generic) else data
         return values[variable]
 
-    library = context.library
     nodes = graph.nodes(outputs, values)
-    postponed = only_in_branches(library, nodes, outputs)
-    for node in nodes:
-        if node in postponed:
-            continue
-        if library.operation(node) == "IfElse":
-            results = choose(context, node, postponed, value, values)
-            if context.checks and not postponed:  # one could fail in the branch that isn't taken
-                raise Unsupported("ifelse together with lookups or checks")
+    postponed = only_in_branches(context.library, nodes, outputs)
+    caller = context.node
+    for node in (node for node in nodes if node not in postponed):
+        context.node = node
+        if context.library.operation(node) == "IfElse":
+            results = choose(context, node, values)
         else:
-            try:
-                results = _translate(context, node, [value(x) for x in node.inputs])
-            except _FAILURES as error:
-                if any(library.operation(other) == "IfElse" for other in nodes):
-                    raise Unsupported(f"an ifelse with a branch that may fail: {error}") from None
-                raise
+            results = _translate(context, node, [value(x) for x in node.inputs])
         for variable, result in zip(node.outputs, results):
             values.setdefault(variable, result)
+    context.node = caller
     return [value(output) for output in outputs]
 
 
 def _translate(context: Context, node: Any, args: list[Any]) -> list[Any]:
+    """Natively if that can be done, and otherwise as a call."""
     library = context.library
     name = library.operation(node)
-    random = library.draw(node)
-    if random is not None:
-        given = dict(zip(node.inputs, args))
-        parameters = [
-            given[p] if p in given else _walk(context, [p], given)[0] for p in random.parameters
-        ]
-        size = None if random.shape is None else given[random.shape]
-        return draw(context, random.distribution, args[0], size, parameters, node.outputs[-1])
+    name = name.rpartition(".")[2] if name.endswith(_FOREIGN) else name
     inner = None if name in TRANSLATIONS else library.inner_graph(node)
     if inner is not None:
         return _walk(context, inner.outputs, dict(zip(inner.inputs, args)))
-    name = name.rpartition(".")[2] if name.endswith(".CheckParameterValue") else name  # PyMC's
-    symbolic = any(isinstance(x, (Tensor, Generator)) for x in args)
     ours = "." not in name and all(hasattr(x.type, "dtype") for x in node.outputs)
     # A fill is cheaper than its values, but shapes may be computed from one of integers.
     lazy = name in _NEVER_FOLDED or (name in _FILLS and "int" not in node.outputs[0].dtype)
-    if not symbolic and ours and not lazy:
-        with np.errstate(all="ignore"):
+    if ours and not lazy and not any(isinstance(x, SYMBOLIC) for x in args):
+        with np.errstate(all="ignore"), suppress(NotImplementedError):
             return library.perform(node, args)
-    if name not in TRANSLATIONS or (context.plain_only and not is_plain(library, node, args)):
-        raise Unsupported(name)
-    for output in node.outputs:
-        if hasattr(output.type, "dtype") and not is_supported(output.dtype):
-            raise Unsupported(f"{name} with dtype {output.dtype}")
-    results = TRANSLATIONS[name](context, node, *args)
+    if context.plain_only and not is_plain(library, node, args, context.loop is not None):
+        raise NotPlain
+    if (translation := padded_translation(context, node, name, args)) is not False:
+        with suppress(Unsupported):
+            return _natively(context, node, translation, args, (Opaque, Sparse))
+        if context.pads_batches:
+            raise NeedsExactShapes
+        with suppress(Unsupported):
+            args = list(map(context.exact, args))
+    with suppress(Unsupported):
+        if any(map(library.is_sparse, node.inputs)):
+            translation = SPARSE.get(name.rpartition(".")[2] if ".sparse." in name else name)
+            return _natively(context, node, translation, args, (Opaque, Padded))
+        if library.draw(node):
+            return _natively(context, node, translate_draw, args, (Opaque, Padded))
+        refused = (Opaque, Padded) if name == "Scan" else (Opaque, Padded, Generator)
+        return _natively(context, node, TRANSLATIONS.get(name), args, refused)
+    return call_in_python(context, node, args)
+
+
+def _natively(context: Context, node: Any, translation: Any, args: list, refused: tuple) -> list:
+    dtypes = [x.type.dtype for x in node.outputs if hasattr(x.type, "dtype")]
+    fits = all(map(is_supported, dtypes)) and not any(isinstance(x, refused) for x in args)
+    if translation is None or not fits:
+        raise Unsupported(context.library.operation(node))
+    results = translation(context, node, *args)
     return results if isinstance(results, list) else [results]

@@ -15,6 +15,7 @@ from ..tensor import Cell, Tensor
 from .statements import Formulas, Statement, choose_stored
 
 _MOST_STATEMENTS = 24
+_WIDE_PRODUCT = 32  # columns, with which the result may as well be row-major
 
 
 @dataclass(eq=False)
@@ -47,14 +48,23 @@ class Product:
 
 
 @dataclass(eq=False)
-class Pause:
-    """A return to Python if `flag` is set: to compute the `host` tensor, or with none to halt."""
+class Halt:
+    """The end of the run, if `flag` is set."""
 
     flag: Tensor
-    host: Tensor | None = None
 
 
-Stage = Union[Loop, Product, Pause]
+Stage = Union[Loop, Product, Halt, Tensor]  # a tensor is a block
+
+
+def reads_of(stage: Stage) -> list[Tensor]:
+    if isinstance(stage, Loop):
+        return [x for statement in stage.statements for x in statement.reads]
+    if isinstance(stage, Product):
+        return [load.attr[0] for load in stage.operands]
+    if isinstance(stage, Halt):
+        return [stage.flag]
+    return [x for x, place in zip(stage.args, stage.attr.places) if place.op == "alias"]
 
 
 @dataclass
@@ -65,10 +75,10 @@ class Schedule:
 
 
 def schedule(
-    outputs: dict[Tensor, Tensor], halt: Tensor, updates: dict[Tensor, Tensor]
+    outputs: dict[Tensor, Tensor], halts: list[Tensor], updates: dict[Tensor, Tensor]
 ) -> Schedule:
-    """`outputs` and `updates` map sources to what is written to them. `halt` is a boolean."""
-    return _Scheduler(outputs, halt, updates).result
+    """`outputs` and `updates` map sources to what is written to them. `halts` are booleans."""
+    return _Scheduler(outputs, halts, updates).result
 
 
 def _copy(x: Tensor) -> Tensor:
@@ -76,25 +86,32 @@ def _copy(x: Tensor) -> Tensor:
 
 
 def _with_copies(roots: list[Tensor]) -> list[Tensor]:
-    """Give each operation that takes over its argument's memory, or shows it to Python, its own."""
+    """Give each operation that takes over its argument's memory its own, and spell out joins."""
     order = t.in_order(roots)
     users = Counter([*roots, *(arg for x in order for arg in x.args)])
     new: dict[Tensor, Tensor] = {}
     for x in order:
         args = [new[arg] for arg in x.args]
-        if x.op == "host":
-            args = [_copy(arg) for arg in args]
-        elif x.op in ("scatter", "reshape"):
+        if x.op in ("scatter", "reshape"):
             base = x.args[0]
-            if x.op == "reshape" or base.op not in ("scatter", "empty") or users[base] > 1:
+            if x.op == "reshape":
+                in_place = base.op == "dot" and base.shape[2] >= _WIDE_PRODUCT
+            else:
+                in_place = base.op in ("scatter", "empty", "join") and users[base] == 1
+            if not in_place:
                 args[0] = Tensor("copy", args[:1], base.shape, base.dtype, object())
         new[x] = x.with_args(args) if args else x
+        if x.op == "join":  # these scatters never meet, so they may run in any order
+            joined = t.empty(x.shape, x.dtype)
+            for start, piece in t.pieces(new[x]):
+                joined = t.scatter("join", joined, piece, t.walks_from(x.ndim, x.attr, start))
+            new[x] = joined
     return [new[root] for root in roots]
 
 
 class _Scheduler:
     def __init__(
-        self, outputs: dict[Tensor, Tensor], halt: Tensor, updates: dict[Tensor, Tensor]
+        self, outputs: dict[Tensor, Tensor], halts: list[Tensor], updates: dict[Tensor, Tensor]
     ) -> None:
         self.result = Schedule()
         self.stages = self.result.stages
@@ -111,17 +128,19 @@ class _Scheduler:
         updates = {old: new for old, new in updates.items() if new is not old and new.size}
         in_place = {old: x for old, x in updates.items() if x.op == "scatter" and x.args[0] is old}
         needed = {old: new.args[1:] if old in in_place else (new,) for old, new in updates.items()}
-        roots = [*outputs.values(), _copy(halt), *(_copy(x) for xs in needed.values() for x in xs)]
+        roots = [*outputs.values(), *map(_copy, halts)]
+        count = len(roots)
+        roots += [_copy(x) for xs in needed.values() for x in xs]
         roots = _with_copies(roots)
         self.stored = choose_stored(roots)
         self.formulas = Formulas(self.stored)
-        *results, flag = roots[: len(outputs) + 1]
-        news = roots[len(outputs) + 1 :]
+        results, news = roots[:count], roots[count:]
 
-        self._define([*results, flag])
+        self._define(results)
         for target, x in zip(outputs, results):
             self._place(self.formulas.assignment(target, x))
-        self._append(Pause(flag))
+        for flag in results[len(outputs) :]:
+            self._append(Halt(flag))
         order = [x for x in t.in_order(news) if x in self.stored]
         # The last layer's products first, after which its activations are spent.
         self._define([x for x in t.in_order(reversed(news)) if x.op == "dot"])
@@ -153,15 +172,18 @@ class _Scheduler:
             self.result.hosts[x] = x.args[0]
         if x.op == "empty":
             return -1
-        if x.op == "reshape":
+        if x.op in ("reshape", "result"):
             return self.made_in[x.args[0]]
         if x.op == "scatter" and x.attr[0] == "join":
             self.partial.add(x)
             return max(self.made_in[x.args[0]], self._place(self.formulas.scattering(x, x)))
         if x.op == "scatter":
             return self._append(Loop([self.formulas.scattering(x, x)], scatters=True))
-        if x.op == "host":
-            return self._append(Pause(x.args[0], x))
+        if x.op == "block":
+            for arg, place in zip(x.args, x.attr.places):
+                if place.op != "alias":
+                    self._place(self.formulas.assignment(place, arg))
+            return self._append(x)
         if x.op == "dot":
             position = tuple(t.Walk(0, 1, axis) for axis in range(3))
             return self._append(Product(x, [self.formulas.read(arg, position) for arg in x.args]))

@@ -8,13 +8,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import ceil, prod
-from typing import NamedTuple, Union
+from typing import NamedTuple
 
 from .. import tensor as t
 from ..tensor import Cell, Tensor
-from .fusion import Loop, Pause, Product, Schedule, Stage
-from .machine import Machine
-from .products import ProductKernel, plan_product
+from .fusion import Loop, Schedule, Stage, reads_of
+from .machine import WORTH_A_THREAD, Machine
 from .statements import is_aligned
 from .storage import Address, Storage
 
@@ -57,6 +56,11 @@ class LoopKernel:
     band: int | None = None
     pieces: int = 1
 
+    def __str__(self) -> str:
+        sizes = " x ".join(f"{level.size}{' summed' * level.reduced}" for level in self.levels)
+        work = len(t.in_order(store.value for store in self.stores))
+        return f"loop over {sizes or 1}: {work} operations, {len(self.stores)} stores"
+
     @property
     def has_rest(self) -> bool:
         """Whether the outermost level ends with less than a full turn: a piece of its own."""
@@ -64,50 +68,36 @@ class LoopKernel:
         return first.axis == self.vector and first.size % (self.lanes * self.unroll) > 0
 
 
-Kernel = Union[LoopKernel, ProductKernel]
+class LoopPlanner:
+    """Plans a schedule's loops, each after the stages before it have chosen their layouts."""
 
+    def __init__(self, schedule: Schedule, storage: Storage, machine: Machine) -> None:
+        self._storage, self._machine = storage, machine
+        self._readers: dict[Tensor, list[Stage]] = {}
+        for stage in schedule.stages:
+            for x in dict.fromkeys(reads_of(stage)):
+                self._readers.setdefault(x, []).append(stage)
+        self._kept = set(schedule.hosts.values())
+        self.row_major = {host for x, host in schedule.hosts.items() if x.op == "reshape"}
 
-def plan_kernels(schedule: Schedule, storage: Storage, machine: Machine) -> list[Kernel | Pause]:
-    read_in: dict[Tensor, set[Stage]] = {}
-    for stage in schedule.stages:
-        for x in _reads(stage):
-            read_in.setdefault(x, set()).add(stage)
-    last_read = {x: stage for stage in schedule.stages for x in _reads(stage)}
-    kept = set(schedule.hosts.values())
-    row_major = {host for x, host in schedule.hosts.items() if x.op == "reshape"}
-
-    kernels: list[Kernel | Pause] = []
-    for stage in schedule.stages:
-        if isinstance(stage, Loop):
-            needed = [
-                s.tensor
-                for s in stage.statements
-                if s.tensor.op in ("source", "scatter")
-                or s.tensor in kept
-                or read_in.get(s.tensor, set()) - {stage}
-            ]
-            if needed:  # an index into an axis that is only broadcast is never read
-                spent = [
-                    x
-                    for x in dict.fromkeys(_reads(stage))
-                    if last_read[x] is stage
-                    and x not in kept
-                    and all(s.reads.get(x, True) and s.tensor is not x for s in stage.statements)
-                ]
-                kernels.extend(_plan_loop(stage, set(needed), spent, row_major, storage, machine))
-        elif isinstance(stage, Product):
-            kernels.append(plan_product(stage, storage, machine))
-        else:
-            kernels.append(stage)
-    return kernels
-
-
-def _reads(stage: Stage) -> list[Tensor]:
-    if isinstance(stage, Loop):
-        return [x for statement in stage.statements for x in statement.reads]
-    if isinstance(stage, Product):
-        return [load.attr[0] for load in stage.operands]
-    return [stage.flag, *(stage.host.args if stage.host else ())]
+    def kernels(self, loop: Loop) -> list[LoopKernel]:
+        needed = {
+            s.tensor
+            for s in loop.statements
+            if s.tensor.op in ("source", "scatter")
+            or s.tensor in self._kept
+            or any(stage is not loop for stage in self._readers.get(s.tensor, ()))
+        }
+        if not needed:  # an index into an axis that is only broadcast is never read
+            return []
+        spent = [
+            x
+            for x in dict.fromkeys(reads_of(loop))
+            if self._readers[x][-1] is loop
+            and x not in self._kept
+            and all(s.reads.get(x, True) and s.tensor is not x for s in loop.statements)
+        ]
+        return _plan_loop(loop, needed, spent, self.row_major, self._storage, self._machine)
 
 
 def _plan_loop(
@@ -186,13 +176,15 @@ def _plan_loop(
     if not (levels and levels[0].reduced):
         return [kernel]
     # The pieces decide the order of a sum, so their number mustn't depend on the threads.
-    pieces = machine._replace(threads=_MOST_PIECES).parts(cycles, units)
+    pieces = machine._replace(threads=_MOST_PIECES, worth_a_thread=WORTH_A_THREAD).parts(
+        cycles, units
+    )
     pieces = 1 << (pieces.bit_length() - 1)
     kernel.parts = min(parts, pieces)
-    return [kernel] if pieces == 1 else _in_pieces(kernel, pieces, storage)
+    return [kernel] if pieces == 1 else _in_pieces(kernel, pieces)
 
 
-def _in_pieces(kernel: LoopKernel, pieces: int, storage: Storage) -> list[LoopKernel]:
+def _in_pieces(kernel: LoopKernel, pieces: int) -> list[LoopKernel]:
     """A loop that reduces to scalars, as pieces for threads to share and a loop that joins them."""
     cells, stores, joins = list(kernel.cells), [], []
     count = pieces + kernel.has_rest
@@ -200,7 +192,7 @@ def _in_pieces(kernel: LoopKernel, pieces: int, storage: Storage) -> list[LoopKe
         if store.reduces:
             dtype = store.value.dtype
             address = Address(len(cells), 0, ((PIECE, dtype.itemsize),), ())
-            cells.append(storage.scratch(count * dtype.itemsize))
+            cells.append(Cell(size=count * dtype.itemsize))
             totals = Tensor("load", (), (), dtype, address)
             joins.append(store._replace(value=totals))
             store = store._replace(target=totals)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from .. import tensor as t
+from ..rebuilding import substitute
 from ..tensor import Tensor, Walk
 from .sparsity import Rows
 
@@ -12,8 +13,10 @@ _LEAST_HALVED = 16384  # elements of a weight matrix
 
 
 def rewrite(
-    outputs: Sequence[Tensor], updates: dict[Tensor, Tensor]
+    outputs: Sequence[Tensor], updates: dict[Tensor, Tensor], in_loop: bool
 ) -> tuple[list[Tensor], dict[Tensor, Tensor]]:
+    roots = substitute([*outputs, *updates.values()], {}, _without_thin_product)
+    outputs, updates = roots[: len(outputs)], dict(zip(updates, roots[len(outputs) :]))
     rows = Rows()
     new: dict[Tensor, Tensor] = {}
     for x in t.in_order([*outputs, *updates.values()]):
@@ -24,10 +27,17 @@ def rewrite(
             y = _one_hot(y)
         elif x.op == "scatter" and x.attr[0] == "add" and 2 * x.args[1].size > x.size:
             y = _padded_sum(y)
-        elif x.op == "dot":
+        elif x.op == "dot" and not in_loop:
             y = _halved(y)
         new[x] = rows.visit(y)
     return [new[x] for x in outputs], {old: rows.update(old, new[x]) for old, x in updates.items()}
+
+
+def _without_thin_product(x: Tensor) -> Tensor:
+    """A product with a vector is limited by memory, and gains more from sharing a loop."""
+    if x.op == "dot" and 1 in (*x.shape[1:], x.args[0].shape[2]):
+        return t.broadcast(t.summed_products(*x.args), x.shape)
+    return x
 
 
 def _terms(total: Tensor) -> Tensor:

@@ -12,11 +12,11 @@ from dataclasses import dataclass, field
 from typing import Union
 
 from .. import tensor as t
+from ..kinds import Kind
 from ..tensor import Tensor, Walk
 from .elementary import expand
 
 Position = tuple[Union[Walk, Tensor], ...]
-ALWAYS_STORED = frozenset(["reduce", "dot", "scatter", "reshape", "host", "empty", "copy"])
 _CHEAP = frozenset(["add", "subtract", "multiply", "negative", "cast"])
 _DEEPEST = 48  # operations in a row, which bounds the recursion
 
@@ -65,12 +65,15 @@ def loop_over(shape: t.Shape) -> tuple[t.Shape, Position]:
 def choose_stored(roots: Sequence[Tensor]) -> set[Tensor]:
     """Store what can't be computed on the fly, and what would otherwise be computed repeatedly."""
     order = t.in_order(roots)
-    stored = {x for x in order if x.op in ALWAYS_STORED}
+    stored = {x for x in order if x.kind is Kind.STORED or x.op == "copy"}
     for x in order:
         for arg in x.args if x.op == "dot" else ():
-            while arg.is_view:
+            while _is_in_place(arg):
                 arg = arg.args[0]
-            stored.update([arg] if arg.op != "source" else [])
+            stored.update([arg] if arg.kind is not Kind.PLACED else [])
+        if x.op == "block":
+            read = (arg for arg, place in zip(x.args, x.attr.places) if place.op == "alias")
+            stored.update(arg for arg in read if arg.kind is not Kind.PLACED)
     evaluations = Counter({root: root.size for root in roots})
     depth: Counter[Tensor] = Counter()
     for x in reversed(order):
@@ -88,10 +91,19 @@ def choose_stored(roots: Sequence[Tensor]) -> set[Tensor]:
     return stored
 
 
+def _is_in_place(x: Tensor) -> bool:
+    """Whether `x` is a view, or one that a number in memory moves, as a loop's row is."""
+    if x.op != "gather" or x.is_view:
+        return x.is_view
+    indices = (index.args[0] if index.is_view else index for index in x.args[1:])
+    return all(index.op == "source" and not index.ndim and not index.args for index in indices)
+
+
 def _is_free(x: Tensor) -> bool:
     """Whether computing `x` again costs no more than reading it."""
     arrays = [arg for arg in x.args if arg.size > 1]
-    return x.is_view or (x.op in _CHEAP and len(arrays) == 1 and arrays[0].op == "source")
+    cheap = x.op in _CHEAP and len(arrays) == 1 and arrays[0].kind is Kind.PLACED
+    return cheap or _is_in_place(x)
 
 
 class Formulas:
@@ -124,7 +136,7 @@ class Formulas:
     def read(self, x: Tensor, position: Position) -> Tensor:
         position = _broadcast(x, position)
         if (x, position) not in self._known:
-            in_memory = x in self.stored or x.op == "source"
+            in_memory = x in self.stored or x.kind is Kind.PLACED
             self._known[x, position] = (self.load if in_memory else self._compute)(x, position)
         return self._known[x, position]
 

@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 from .. import tensor as t
 from ..tensor import Cell, Memory, Tensor
-
-ALIGNMENT = 64
+from .machine import ALIGNMENT
 
 
 class Address(NamedTuple):
@@ -24,24 +23,18 @@ class Address(NamedTuple):
 
 
 class Storage:
-    def __init__(self, hosts: dict[Tensor, Tensor]) -> None:
-        self._hosts = hosts
+    """The layouts within a step, or within a loop's body. `aliases` are for those outside it."""
+
+    def __init__(self, hosts: dict[Tensor, Tensor], aliases: dict[Tensor, Memory]) -> None:
+        self._hosts, self._aliases = hosts, aliases
         self._memory: dict[Tensor, Memory] = {}
-        self.sizes: dict[Cell, int] = {}
 
     def has(self, x: Tensor) -> bool:
         return x.op in ("source", "scatter") or x in self._memory
 
-    def scratch(self, size: int) -> Cell:
-        cell = Cell()
-        self.sizes[cell] = -(-size // ALIGNMENT) * ALIGNMENT
-        return cell
-
     def lay_out(self, x: Tensor, order: Sequence[int]) -> None:
         """Give `x` memory, with its axes in this order from the outermost."""
-        cell = (
-            self._memory[x].cell if x in self._memory else self.scratch(x.size * x.dtype.itemsize)
-        )
+        cell = self._memory[x].cell if x in self._memory else Cell(size=x.size * x.dtype.itemsize)
         strides = dict(zip(order, t.row_major([x.shape[axis] for axis in order], x.dtype.itemsize)))
         self._memory[x] = Memory(cell, tuple(strides[axis] for axis in range(x.ndim)))
 
@@ -58,13 +51,23 @@ class Storage:
     def memory(self, x: Tensor) -> Memory:
         while x.op == "scatter":
             x = self._hosts[x]
-        if x.op == "source":
+        if x.op in ("source", "result"):
             return x.attr
+        if x.op == "alias":
+            return self._aliases[x]
         if x.op == "reshape":
             return Memory(self.memory(x.args[0]).cell, t.row_major(x.shape, x.dtype.itemsize))
         if x not in self._memory:
             self.lay_out(x, range(x.ndim))
         return self._memory[x]
+
+    def view(self, x: Tensor) -> Memory:
+        """Where a view of an alias or of a source is."""
+        if not x.is_view:
+            return self.memory(x)
+        (base,) = x.args
+        stretched = [t.Walk(0, int(n > 1), axis) for axis, n in enumerate(base.shape)]
+        return t.viewed(self.view(base), stretched if x.op == "broadcast" else x.attr, x.ndim)
 
     def steps(self, load: Tensor) -> dict[int, int]:
         """The bytes that a load moves by for a step along each of the loop's axes."""
@@ -93,24 +96,26 @@ class Storage:
         steps = tuple(sorted(item for item in self.steps(load).items() if item[1]))
         return Address(cells.index(cell), offset, steps, tuple(factors[: len(load.args)]))
 
-    def pack(self, used: Sequence[Iterable[Cell]]) -> tuple[dict[Cell, int], int]:
-        """Offsets in the arena, and its size. Cells share a place if their lives don't overlap.
 
-        `used` lists the cells of each stage in turn.
-        """
-        stages = [[cell for cell in cells if cell in self.sizes] for cells in used]
-        last = {cell: i for i, cells in enumerate(stages) for cell in cells}
-        offsets: dict[Cell, int] = {}
-        live: list[tuple[int, int]] = []  # the extents in use, in order
-        for i, cells in enumerate(stages):
-            for cell in (cell for cell in cells if cell not in offsets):
-                offset = 0
-                for start, stop in live:
-                    if offset + self.sizes[cell] <= start:
-                        break
-                    offset = stop
-                offsets[cell] = offset
-                insort(live, (offset, offset + self.sizes[cell]))
-            for cell in {cell for cell in cells if last[cell] == i}:
-                del live[bisect_left(live, (offsets[cell], offsets[cell] + self.sizes[cell]))]
-        return offsets, max((offsets[cell] + self.sizes[cell] for cell in offsets), default=0)
+def pack(used: Sequence[Iterable[Cell]]) -> tuple[dict[Cell, int], int]:
+    """Offsets in the arena, and its size. Cells share a place if their lives don't overlap.
+
+    `used` lists the cells of each entry in turn.
+    """
+    stages = [[cell for cell in cells if cell.size] for cells in used]
+    last = {cell: i for i, cells in enumerate(stages) for cell in cells}
+    extents: dict[Cell, tuple[int, int]] = {}
+    live: list[tuple[int, int]] = []  # in order
+    for i, cells in enumerate(stages):
+        for cell in (cell for cell in cells if cell not in extents):
+            offset, size = 0, -(-cell.size // ALIGNMENT) * ALIGNMENT
+            for start, stop in live:
+                if offset + size <= start:
+                    break
+                offset = stop
+            extents[cell] = offset, offset + size
+            insort(live, extents[cell])
+        for cell in {cell for cell in cells if last[cell] == i}:
+            del live[bisect_left(live, extents[cell])]
+    offsets = {cell: start for cell, (start, _) in extents.items()}
+    return offsets, max((stop for _, stop in extents.values()), default=0)

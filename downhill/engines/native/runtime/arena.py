@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..planning.storage import ALIGNMENT
+from ..planning.machine import ALIGNMENT
 
 _local = threading.local()
 
@@ -21,10 +21,10 @@ def aligned_empty(shape: Sequence[int], dtype: Any) -> np.ndarray:
 
 
 class Arena:
-    """Nothing in it outlasts a step, so all the programs that a thread runs share one."""
+    """Nothing in it outlasts a step, so the programs that a thread runs can share one."""
 
-    def __init__(self) -> None:
-        self._allocate(0)
+    def __init__(self, size: int = 0) -> None:
+        self._allocate(size)
 
     @staticmethod
     def of_at_least(size: int) -> Arena:

@@ -16,9 +16,8 @@ from typing import Any
 import llvmlite.binding as llvm
 from llvmlite.binding import ffi
 
-from ..codegen.loops import write_loop
-from ..codegen.products import write_product
-from ..planning.kernels import Kernel, LoopKernel
+from ..codegen import write
+from ..planning.plan import Kernel
 from ..tensor import Tensor, in_order
 from .threads import side_by_side, thread_count
 
@@ -138,7 +137,7 @@ def _key(kernel: Kernel) -> str:
 
 def _modules(kernels: Iterable[Kernel], names: Sequence[str]) -> list[str]:
     """The kernels' assembly, in about equal shares for the threads."""
-    functions = [write_loop(k) if isinstance(k, LoopKernel) else write_product(k) for k in kernels]
+    functions = list(map(write, kernels))
     declarations = set().union(*(function.declarations for function in functions))
     count = min(thread_count(), -(-len(functions) // _KERNELS_PER_THREAD))
     modules = [list(declarations) for _ in range(count)]

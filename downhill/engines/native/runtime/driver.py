@@ -19,8 +19,10 @@ from .threads import MOST_THREADS
 _WORDS_PER_MAILBOX = 16  # two cache lines, which processors fetch together
 
 # An entry is a kernel, its cells and its number of parts. With no parts it is a pause, and its
-# first cell is the flag. A mailbox holds 0, the entry on offer, or 1 while the worker is at it. The
-# first mailbox belongs to no worker: it holds the number of threads that are wanted now.
+# first cell is the flag. With fewer it is a jump, with its destination in place of a kernel: JUMP
+# plus its step. A mailbox holds 0, the entry on offer, or 1 while the worker is at it. The first
+# mailbox belongs to no worker: it holds the number of threads that are wanted now.
+JUMP = -2
 _ASSEMBLY = """
 %entry = type {{ void (i8***, i64)*, i8***, i64 }}
 %control = type {{ %entry*, %entry*, %entry*, i64, i64, i64* }}
@@ -128,13 +130,14 @@ start:
   %counter = getelementptr %control, %control* %control, i64 0, i32 3
   br label %stage
 stage:
-  %e = phi %entry* [%resume, %start], [%e.next, %next], [%first, %step]
+  %e = phi %entry* [%resume, %start], [%e.next, %arrive], [%first, %step]
   %stage.fields = load %entry, %entry* %e
   %cells = extractvalue %entry %stage.fields, 1
   %parts = extractvalue %entry %stage.fields, 2
-  switch i64 %parts, label %shared [i64 0, label %check  i64 1, label %alone]
-alone:
   %kernel = extractvalue %entry %stage.fields, 0
+  switch i64 %parts, label %shared [i64 0, label %check  i64 1, label %alone
+    i64 -1, label %jump  i64 -2, label %jump  i64 -3, label %jump]
+alone:
   call void %kernel(i8*** %cells, i64 0)
   br label %next
 shared:
@@ -146,8 +149,28 @@ check:
   %flag = load i8, i8* %address
   %set = icmp ne i8 %flag, 0
   br i1 %set, label %done, label %next
+jump:
+  %words = bitcast i8*** %cells to i64***
+  %position.cell = load i64**, i64*** %words
+  %position.address = load i64*, i64** %position.cell
+  %stop.slot = getelementptr i64**, i64*** %words, i64 1
+  %stop.cell = load i64**, i64*** %stop.slot
+  %stop.address = load i64*, i64** %stop.cell
+  %stop = load i64, i64* %stop.address
+  %old.position = load i64, i64* %position.address
+  %stride = add i64 %parts, 2
+  %position = add i64 %old.position, %stride
+  store i64 %position, i64* %position.address
+  %over = icmp eq i64 %position, %stop
+  %moving = icmp ne i64 %stride, 0
+  %taken = xor i1 %over, %moving
+  %destination = bitcast void (i8***, i64)* %kernel to %entry*
+  br i1 %taken, label %arrive, label %next
 next:
-  %e.next = getelementptr %entry, %entry* %e, i64 1
+  %following = getelementptr %entry, %entry* %e, i64 1
+  br label %arrive
+arrive:
+  %e.next = phi %entry* [%following, %next], [%destination, %jump]
   %finished = icmp eq %entry* %e.next, %end
   br i1 %finished, label %step, label %stage
 step:

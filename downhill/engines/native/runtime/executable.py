@@ -1,105 +1,114 @@
-"""A step compiled for one set of shapes."""
+"""A plan as machine code, with the tables through which the driver runs it."""
 
 from __future__ import annotations
 
 import ctypes
 import sys
-from collections.abc import Callable
+from contextlib import nullcontext
 from functools import cache
 from threading import get_ident
+from time import perf_counter
 from typing import Any
 
 import numpy as np
 
-from ..planning.fusion import Pause, schedule
-from ..planning.kernels import plan_kernels
 from ..planning.machine import Machine
-from ..planning.storage import Storage
+from ..planning.plan import Jump, Pause, plan
 from ..tensor import Cell, Tensor
 from .arena import Arena
-from .compiler import Compiler
+from .compiler import compiler
+from .driver import JUMP, Control, driver_for
+from .inputs import Slot
 from .threads import ThreadTuner, thread_count
+
+_WORTH_BLAS_THREADS = 1 << 20  # elements in a call's arguments
 
 
 class Executable:
-    """The driver's entries for a step.
-
-    `address_of` tells where the address of an outside array is kept.
-    """
+    """Writes `outputs`, stops if `halt` is true, and otherwise writes `updates`."""
 
     def __init__(
-        self,
-        compiler: Compiler,
-        outputs: dict[Tensor, Tensor],
-        halt: Tensor,
-        updates: dict[Tensor, Tensor],
-        address_of: Callable[[Cell], int],
+        self, outputs: dict[Tensor, Tensor], halt: Tensor, updates: dict[Tensor, Tensor]
     ) -> None:
-        stages = schedule(outputs, halt, updates)
-        self._storage = storage = Storage(stages.hosts)
-        machine = Machine(compiler.vector_bytes, compiler.registers, thread_count())
-        self.kernels = kernels = plan_kernels(stages, storage, machine)
-        used = [self._cells_of(k) if isinstance(k, Pause) else k.cells for k in kernels]
-        self._offsets, self._arena_size = storage.pack(used)
+        llvm = compiler()
+        machine = Machine(llvm.vector_bytes, llvm.registers, thread_count())
+        self.plan = plan(outputs, halt, updates, machine)
+        self._driver = driver_for(llvm)
         self._arena_address = self._thread = 0
 
-        self._own = {
-            cell: ctypes.c_int64(0 if cell.constant is None else cell.constant.ctypes.data)
-            for cells in used
-            for cell in cells
-            if cell in self._offsets or cell.constant is not None
-        }
+        entries = self.plan.entries
+        self._addresses = {cell: _address_for(cell) for e in entries for cell in e.cells}
         self._tables = [
-            (ctypes.c_int64 * len(cells))(
-                *(
-                    ctypes.addressof(self._own[c]) if c in self._own else address_of(c)
-                    for c in cells
-                )
+            (ctypes.c_int64 * len(e.cells))(
+                *(ctypes.addressof(self._addresses[c]) for c in e.cells)
             )
-            for cells in used
+            for e in entries
         ]
-        compiled = [k for k in kernels if not isinstance(k, Pause)]
-        code = dict(zip(compiled, compiler.kernels(compiled, self)))
-        entries = [
-            (0, table, 0) if isinstance(k, Pause) else (code[k], table, k.parts)
-            for k, table in zip(kernels, map(ctypes.addressof, self._tables))
-        ]
-        self._entries = np.array(entries, np.int64)
-        self.first = self._entries.ctypes.data
-        self.end = self.first + self._entries.nbytes
-        self.parts = max((k.parts for k in compiled), default=1)
-        self.tuner = ThreadTuner(self.parts)
+        kernels = [e for e in entries if not isinstance(e, (Pause, Jump))]
+        code = dict(zip(kernels, llvm.kernels(kernels, self)))
+        self._entries = np.zeros((len(entries), 3), np.int64)
+        self._first, self._stride = self._entries.ctypes.data, self._entries.strides[0]
+        self._end = self._first + self._entries.nbytes
+        for i, (entry, table) in enumerate(zip(entries, map(ctypes.addressof, self._tables))):
+            if isinstance(entry, Jump):
+                destination = self._first + (i + entry.distance) * self._stride
+                self._entries[i] = destination, table, JUMP + entry.step
+            elif isinstance(entry, Pause):
+                self._entries[i] = 0, table, 0
+            else:
+                self._entries[i] = code[entry], table, entry.parts
+        self._parts = max((k.parts for k in kernels), default=1)
+        self._tuner = ThreadTuner(self._parts)
+        self._calls_python = any(isinstance(e, Pause) and e.call for e in entries)
 
-    def take_arena(self) -> None:
-        """Get ready to run, on this thread."""
-        if self._thread == get_ident() and self._arena.address == self._arena_address:
-            return
-        self._arena: Arena = Arena.of_at_least(self._arena_size)
-        for cell, offset in self._offsets.items():
-            self._own[cell].value = self._arena.address + offset
+    def run(self, control: Control, steps: int) -> bool:
+        """Run from ``control.step`` up to `steps`. False if a step halted before that."""
+        if self._thread != get_ident() or self._arena.address != self._arena_address:
+            self._take_arena()
+        control.resume = control.first = self._first
+        control.end, control.steps = self._end, steps
+        start, first = perf_counter(), control.step
+        while paused := self._driver.run(control, self._tuner.threads):
+            pause: Any = self.plan.entries[(paused - self._first) // self._stride]
+            if pause.call is None:
+                return False
+            self._call(pause)
+            control.resume = paused + self._stride
+        if self._parts > 1:
+            self._tuner.observe(perf_counter() - start, steps - first)
+        return True
+
+    def _take_arena(self) -> None:
+        # Code that is called in the middle of a step may itself run another program.
+        size = self.plan.size
+        self._arena: Arena = Arena(size) if self._calls_python else Arena.of_at_least(size)
+        for cell, offset in self.plan.offsets.items():
+            self._addresses[cell].value = self._arena.address + offset
         self._arena_address, self._thread = self._arena.address, get_ident()
+        self._views: dict[Pause, list[np.ndarray]] = {}
 
-    def serve(self, entry: int) -> int:
-        """Do what the driver paused for. Return the entry to resume at, or 0 if the step halted."""
-        pause = self.kernels[(entry - self.first) // self._entries.strides[0]]
-        assert isinstance(pause, Pause)
-        if pause.host is None:
-            return 0
-        args = [self._view(x).copy() for x in pause.host.args[1:]]
+    def _call(self, pause: Pause) -> None:
+        assert pause.call
+        if pause not in self._views:
+            self._views[pause] = [
+                np.ndarray(x.shape, x.dtype, self._arena.array, self.plan.offsets[x.attr.cell])
+                for x in pause.operands[1:]
+            ]
+        views = self._views[pause]
+        count = len(views) - len(pause.call.results)
+        args = [view.copy() for view in views[:count]]  # the operation may keep them
         # BLAS threads would spin on, and crowd out ours.
-        with _blas("scipy.linalg" in sys.modules).limit(limits=1), np.errstate(all="ignore"):
-            self._view(pause.host)[...] = pause.host.attr(*args)
-        return entry + self._entries.strides[0]
+        alone = self._parts > 1 and sum(x.size for x in args) < _WORTH_BLAS_THREADS
+        limit = _blas("scipy.linalg" in sys.modules).limit(limits=1) if alone else nullcontext()
+        with limit, np.errstate(all="ignore"):
+            for view, result in zip(views[count:], pause.call.function(*args)):
+                view[...] = result
 
-    def _cells_of(self, pause: Pause) -> list[Cell]:
-        tensors = [pause.flag] if pause.host is None else [*pause.host.args, pause.host]
-        return [self._storage.memory(x).cell for x in tensors]
 
-    def _view(self, x: Tensor) -> np.ndarray:
-        memory = self._storage.memory(x)
-        return np.ndarray(
-            x.shape, x.dtype, self._arena.array, self._offsets[memory.cell], memory.strides
-        )
+def _address_for(cell: Cell) -> ctypes.c_int64:
+    if isinstance(cell, Slot):
+        return cell.address
+    return ctypes.c_int64(0 if cell.array is None else cell.array.ctypes.data)
 
 
 @cache

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ....graph import Variable
-from ..planning.storage import ALIGNMENT
+from ..planning.machine import ALIGNMENT
 from .arena import aligned_empty
 
 _first = itemgetter(0)
@@ -23,9 +23,13 @@ class SharedArrays:
     def __init__(self, variables: Sequence[Variable], written: Collection[Variable]) -> None:
         self.variables = variables
         self._written = written
+        self.read_only = [variable for variable in variables if variable not in written]
         self._holders = [variable.container.storage for variable in variables]
         self.arrays: list[Any] = [None] * len(variables)
         self.addresses = [0] * len(variables)
+
+    def read_only_arrays(self) -> list[np.ndarray]:
+        return [x for v, x in zip(self.variables, self.arrays) if v not in self._written]
 
     def unchanged(self) -> bool:
         return all(map(is_, map(_first, self._holders), self.arrays))

@@ -1,0 +1,1 @@
+"""Models with loops, linear algebra or convolutions, for `speed`."""

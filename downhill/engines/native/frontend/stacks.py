@@ -1,0 +1,54 @@
+"""An operation on each of a stack of arrays."""
+
+from __future__ import annotations
+
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from ...program import Unsupported
+from .. import tensor as t
+from ..loops import Loop
+from ..tensor import Tensor
+from . import linalg
+from .context import Context, translates
+from .values import as_tensor
+
+
+@translates("Blockwise")
+def _blockwise(context: Context, node: Any, *args: Any) -> Any:
+    name, rank = context.library.core_operation(node), node.op.batch_ndim(node)
+    if name in linalg.ON_MATRICES:
+        return linalg.on_stacks(context, node, *args)
+    stack = np.broadcast_shapes(*(x.shape[:rank] for x in args))
+
+    def flat(x: Any, dtype: Any = None) -> Tensor:
+        whole = t.broadcast(as_tensor(x, dtype), stack + x.shape[rank:])
+        return t.reshape(whole, (prod(stack), *x.shape[rank:]))
+
+    if name == "Dot":
+        a, b = (flat(x, node.outputs[0].dtype) for x in args)
+        return t.reshape(t.dot(a, b), (*stack, a.shape[1], b.shape[2]))
+
+    # A loop that carries nothing, so that whatever can be is done for all its steps at once.
+    loop = Loop(prod(stack))
+    inner = context.inside(loop)
+
+    def row(x: Any) -> Any:
+        if isinstance(x, np.ndarray) and x.size and (x == x[(0,) * rank]).all():
+            return np.asarray(x[(0,) * rank])
+        if prod(x.shape[:rank]) == 1:
+            return t.reshape(as_tensor(x), x.shape[rank:])
+        return loop.row(flat(x))
+
+    inputs = [x.type.clone(shape=x.type.shape[rank:])() for x in node.inputs]
+    core = node.op.core_op.make_node(*inputs)
+    if context.library.needs_compiler(core) and not context.library.inner_graph(core):
+        raise Unsupported(name)
+    results = list(
+        map(as_tensor, context.walk(inner, core.outputs, dict(zip(inputs, map(row, args)))))
+    )
+    loop.close({}, None, [*results, *inner.checks])
+    context.leave(inner)
+    return [t.reshape(loop.trace(x), stack + x.shape) for x in results]
