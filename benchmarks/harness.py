@@ -90,7 +90,7 @@ def epoch_times(epochs: Iterator) -> Iterator[tuple[float, float]]:
 
 
 def measure(epochs: Iterator[float], steps: int, seconds: float = 0.5) -> dict:
-    """Microseconds a step in the best warm epoch, the first epochs' losses, and the first's wait."""
+    """Microseconds a step in the best warm epoch, the first epochs' losses, and the wait."""
     losses, warm, spent, first = [], [], 0.0, 0.0
     for taken, loss in epoch_times(epochs):
         first = first or taken

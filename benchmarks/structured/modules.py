@@ -48,7 +48,7 @@ def for_theano() -> SimpleNamespace:
     import theano.tensor as tt
     from theano.tensor import slinalg
 
-    tt.var._tensor_py_operators.__matmul__ = tt.dot
+    tt.TensorVariable.__bases__[0].__matmul__ = tt.dot  # for shared variables too
     return _symbolic(
         theano,
         tt,

@@ -391,7 +391,7 @@ class Library(ABC):
     def _stable_form(self, node: Node) -> Variable | list[Variable] | None:
         name, loop = self.operation(node), self.loop(node)
         if loop:
-            stable = self.stabilize(loop.body.outputs)
+            stable = list(map(self._apart_from_its_maximum, self.stabilize(loop.body.outputs)))
             same = stable == list(loop.body.outputs)
             return None if same else self.with_body(node, Subgraph(loop.body.inputs, stable))
         if getattr(node.op, "can_be_replaced_by_ninf", False):
@@ -408,6 +408,13 @@ class Library(ABC):
         return self.conform(
             -logarithm[self.tensor.arange(labels.shape[0]), labels], node.outputs[0]
         )
+
+    def _apart_from_its_maximum(self, output: Variable) -> Variable:
+        """A loop's gradient reads the body's outputs from the forward pass and computes the rest
+        anew, with sums in another order. That of a maximum would test the two for equality.
+        """
+        is_extreme = output.owner and self.operation(output.owner).startswith(("Max", "Min"))
+        return output.copy() if is_extreme else output
 
     def _log_of(self, probabilities: Variable) -> Variable | None:
         node = probabilities.owner

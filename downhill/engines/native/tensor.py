@@ -387,10 +387,21 @@ def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
         raise ValueError(f"can't join arrays of shapes {[x.shape for x in parts]} on axis {axis}")
     shape, dtype = list(parts[0].shape), parts[0].dtype
     shape[axis] = sum(x.shape[axis] for x in parts)
-    parts = [x for x in parts if x.shape[axis]]
+    flat = (x.args if x.op == "join" and x.attr == axis else [x] for x in parts)
+    parts = _with_fills_merged([x for some in flat for x in some if x.shape[axis]], axis)
     if 0 in shape:
         return fill(0, dtype, shape)
     return parts[0] if len(parts) == 1 else Tensor("join", parts, shape, dtype, axis)
+
+
+def _with_fills_merged(parts: Sequence[Tensor], axis: int) -> list[Tensor]:
+    merged: list[Tensor] = []
+    for x in parts:
+        if merged and x.op == merged[-1].op == "fill" and x.attr == merged[-1].attr:
+            length = merged.pop().shape[axis] + x.shape[axis]
+            x = fill(x.value, x.dtype, (*x.shape[:axis], length, *x.shape[axis + 1 :]))
+        merged.append(x)
+    return merged
 
 
 def pieces(join: Tensor) -> Iterator[tuple[int, Tensor]]:

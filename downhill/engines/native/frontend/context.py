@@ -143,15 +143,12 @@ class Context:
         return Elements(is_whole).of(as_tensor(value))
 
     def largest(self, size: Tensor) -> int | None:
-        """What a size that follows from extents is when they are at either end of their ranges."""
-        ends = []
-        for end in (0, 1):
-            fills = {x: t.fill(limits[end], x.dtype) for x, limits in self.ranges.items()}
-            (found,) = substitute([size], fills, None, lambda x: x.size == 1)
-            if found.op != "fill":
-                return None
-            ends.append(int(found.value))
-        return max(ends)
+        """A guess at the most that a size can be, if it follows from extents. Check it."""
+        found = []
+        for pick in (min, max, lambda low, high: min(low + 1, high)):
+            fills = {x: t.fill(pick(*limits), x.dtype) for x, limits in self.ranges.items()}
+            found += substitute([size], fills, None, lambda x: x.size == 1)
+        return max(int(x.value) for x in found) if all(x.op == "fill" for x in found) else None
 
     def room_for(self, size: Any) -> tuple[int, Extent]:
         """How much room an axis of this size needs, and its extent unless it fills that."""

@@ -207,10 +207,12 @@ def _range(context: Context, entry: slice, room: int, extent: Extent) -> tuple:
         span = stop - start if step > 0 else start - stop
         length = span if span is size and step == 1 else apply("maximum", span + (abs(step) - 1), 0)
         length = length if abs(step) == 1 else apply("quotient", length, abs(step))
-    largest = context.largest(length)
+    # With ends that depend on values, only the whole axis is sure to be enough.
+    grows = context.pads_batches or all(x is None or x.op == "fill" for x in ends)
+    largest = context.largest(length) if grows else None
     most = len(range(room)[int(start.value) :: step] if start.op == "fill" else range(room)[::step])
     if largest is None:
-        context.ranges[length] = 0, most
+        context.ranges.setdefault(length, (0, most))
     elif largest < most:
         context.assume(length <= largest)
         most = largest

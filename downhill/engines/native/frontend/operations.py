@@ -234,11 +234,10 @@ def _reduce(context: Context, node: Any, x: Tensor) -> Tensor:
         total = t.fill(node.op.initial_value(dtype), dtype, shape)
     else:
         total = t.reduce(REDUCTIONS[name], x, axes)
-    total = t.cast(_without(total, axes), dtype)
     is_count = name == "Sum" and x.op == "cast" and x.args[0].dtype == t.BOOL and "int" in dtype
-    if is_count and not total.ndim:
+    if is_count and total.size == 1:
         context.ranges[total] = 0, x.size
-    return total
+    return t.cast(_without(total, axes), dtype)
 
 
 @translates("Argmax")

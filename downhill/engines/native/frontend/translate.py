@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,7 +31,7 @@ _FILLS = ("Alloc", "Second")
 
 
 class Translated(NamedTuple):
-    outputs: list[Tensor | Padded]
+    outputs: list[Tensor | Padded | Opaque]
     updates: list[Tensor]
     checks: dict[Tensor, Exception]
     calls: list[str]
@@ -86,16 +87,14 @@ class Translator:
             updates.append(as_tensor(new))
             if new.shape != old.shape:
                 raise Unsupported("an update that changes the shape of its variable")
-        outputs = [
-            x if isinstance(x, Padded) else as_tensor(_scalar(context, x, variable))
-            for x, variable in zip(model, self.outputs)
-        ]
+        outputs = list(map(partial(_output, context), model, self.outputs))
         return Translated(outputs, updates, context.checks, context.calls)
 
 
-def _scalar(context: Context, value: Any, variable: Variable) -> Any:
-    is_scalar = isinstance(value, Opaque) and not variable.ndim
-    return from_python(context, value, (), variable.dtype) if is_scalar else value
+def _output(context: Context, value: Any, variable: Variable) -> Tensor | Padded | Opaque:
+    if isinstance(value, Opaque) and not variable.ndim and is_supported(variable.dtype):
+        return from_python(context, value, (), variable.dtype)
+    return value if isinstance(value, (Padded, Opaque)) else as_tensor(value)
 
 
 def _walk(context: Context, outputs: Sequence[Variable], values: Values) -> list[Any]:

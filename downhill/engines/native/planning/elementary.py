@@ -37,7 +37,10 @@ def _fma(a: Any, b: Any, c: Any) -> Tensor:
 
 
 def _polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
-    """With the constant term first."""
+    """With the constant term first. A long one is its even and odd parts, which run side by side."""
+    if len(coefficients) > 8:
+        even, odd = (_polynomial(x * x, coefficients[first::2]) for first in range(2))
+        return _fma(odd, x, even)
     total = t.fill(coefficients[-1], x.dtype)
     for coefficient in reversed(coefficients[:-1]):
         total = _fma(total, x, coefficient)

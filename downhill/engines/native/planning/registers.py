@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from .. import tensor as t
 from ..kinds import Kind
-from ..rebuilding import Elements, substitute
+from ..rebuilding import Elements, rebuilt, substitute
 from ..tensor import INDEX, Cell, Tensor
 from .statements import Formulas
 from .storage import Storage
 
-_MOST_ELEMENTS, _MOST_INSTRUCTIONS = 600, 700
+import os
+_MOST_ELEMENTS, _MOST_INSTRUCTIONS = 600, int(os.environ.get('MI',700))
 
 
 class Registers(NamedTuple):
@@ -79,6 +81,9 @@ def in_registers(
     if any(x.kind is Kind.STORED or x in starts for x in order):
         return None
 
+    if not any(x.op in ("maximum", "minimum", "where") for x in order):
+        contracted = _contracted([*news, *values, *finals])
+        news, values, finals = ([contracted[x] for x in xs] for xs in (news, values, finals))
     moved = {position: registers[0]}
 
     def read(scalars: list[Tensor]) -> list[Tensor]:
@@ -92,6 +97,25 @@ def in_registers(
     if len(t.in_order(read([*news, *values]))) > _MOST_INSTRUCTIONS:
         return None
     return Registers(registers, read(initial), read(news), stores, ends)
+
+
+def _contracted(roots: list[Tensor]) -> dict[Tensor, Tensor]:
+    """Each product that only a sum uses joins it in one instruction, which shortens the wait.
+
+    That changes the last bit, so it isn't done where a gradient may test values for equality.
+    """
+    order = t.in_order(roots)
+    users = Counter([*set(roots), *(arg for x in order for arg in x.args)])
+    new: dict[Tensor, Tensor] = {}
+    for x in order:
+        new[x] = rebuilt(x, [new[arg] for arg in x.args])
+        if x.op in ("add", "subtract") and x.dtype.kind == "f":
+            for i in (i for i, arg in enumerate(x.args) if arg.op == "multiply" and users[arg] == 1):
+                (a, b), other = (new[arg] for arg in x.args[i].args), new[x.args[1 - i]]
+                if x.op == "subtract":
+                    a, other = (-a, other) if i else (a, -other)
+                new[x] = t.apply("fma", a, b, other)
+    return new
 
 
 def plan_serial(cells: list[Cell], step: int, body: Registers, storage: Storage) -> SerialKernel:

@@ -109,7 +109,7 @@ class NativeProgram(Program):
             variant.raise_failure()
             steps = self._control.step + 1
         variant.steps += steps
-        self.arrays = variant.cropped_arrays() if variant.sizes else variant.arrays
+        self.arrays = variant.arrays()
         self.calls = variant.calls
         return (self._first_row if steps == 1 else self._log.array[:steps]).copy()
 

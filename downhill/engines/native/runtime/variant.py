@@ -10,7 +10,7 @@ import numpy as np
 from ...program import Step
 from .. import tensor as t
 from ..frontend.translate import Translator
-from ..frontend.values import Padded, Values, sizes_of, unpadded
+from ..frontend.values import Opaque, Padded, Values, sizes_of, unpadded
 from ..tensor import Cell, Memory, Tensor
 from .arena import aligned_empty
 from .driver import Control
@@ -21,7 +21,6 @@ class Variant:
     """`log` holds the places of the step's scalar outputs, and `ranges` those of padded `leaves`.
 
     Attributes:
-        arrays: The buffers for the step's arrays, padding and all.
         calls: The operations that run in Python.
         steps: How many it has run.
     """
@@ -48,12 +47,14 @@ class Variant:
         if step.guarded:
             halt = halt | ((abs(outputs[log[0]]) < np.inf) ^ True)
         self._failure = _receive(failure, outputs)
-        self.arrays = [_receive(unpadded(x), outputs) for x in arrays]
-        self.sizes = {
+        self._boxes = {i: x.box for i, x in enumerate(arrays) if isinstance(x, Opaque)}
+        self._sizes = {
             i: [_receive(size, outputs) for size in sizes_of(x)]
             for i, x in enumerate(arrays)
             if isinstance(x, Padded)
         }
+        tensors = (x.token if isinstance(x, Opaque) else unpadded(x) for x in arrays)
+        self._arrays = [_receive(x, outputs) for x in tensors]
         updates = {leaves[v]: new for v, new in zip(translator.updates, found.updates)}
         self.executable = Executable(outputs, halt, updates)
 
@@ -63,8 +64,12 @@ class Variant:
             error = self._errors[self._failure - 1]
             raise type(error)(*error.args)
 
-    def cropped_arrays(self) -> list[np.ndarray]:
-        return [x[(*map(slice, self.sizes.get(i, ())), ...)] for i, x in enumerate(self.arrays)]
+    def arrays(self) -> list[np.ndarray]:
+        """The values of the step's arrays, after a run."""
+        if not (self._sizes or self._boxes):
+            return self._arrays
+        found = [x[(*map(slice, self._sizes.get(i, ())), ...)] for i, x in enumerate(self._arrays)]
+        return [self._boxes[i][0] if i in self._boxes else x for i, x in enumerate(found)]
 
 
 def _receive(x: Tensor, outputs: dict[Tensor, Tensor]) -> np.ndarray:
