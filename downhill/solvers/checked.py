@@ -8,7 +8,7 @@ from .lbfgs import Descent
 from .models import MOST_DENSE, DenseModel, IterativeModel, differences
 from .solver import Memory, Objective, Outcome, Solver
 from .trust_region import TrustRegion
-from .verdict import STALLED, is_negligible, judged
+from .verdict import STALLED, is_negligible, is_on_a_plateau, judged
 
 _FEW = 32  # parameters, for which a whole Hessian costs less than two more restarts
 _WELL_CONDITIONED = 1e-2  # times the inverse of the differences' relative error
@@ -32,7 +32,7 @@ class CheckedDescent(Solver):
     def start(self, x: np.ndarray) -> None:
         self.outcome = self._newton = None
         if "trust_region" in self.memory:  # which had taken over
-            newton = TrustRegion(self.objective, self.memory, attempts=1)
+            newton = TrustRegion(self.objective, self.memory)
             if newton.stands_at(x):
                 newton.start(x)
                 self._newton, self.point = newton, newton.point
@@ -56,7 +56,7 @@ class CheckedDescent(Solver):
         if self.outcome:
             descent.give_up()
         elif descent.stuck:
-            self._newton = TrustRegion(self.objective, self.memory, attempts=1)
+            self._newton = TrustRegion(self.objective, self.memory)
             self._newton.start_afresh(self.point, self._origin)
         return length
 
@@ -73,6 +73,7 @@ class CheckedDescent(Solver):
         if objective.size <= _FEW or (small and objective.evaluations > 2 * objective.size):
             model = DenseModel(products, point, free, _by_curvature, objective.precision, False)
             clear = model.condition < _WELL_CONDITIONED / objective.precision**0.5
+            clear = clear and not is_on_a_plateau(point, model)
         else:  # a search that was short for its size met no narrow valley
             model = IterativeModel(products, point, free, 1e-3, 5 + objective.evaluations // 10)
             model.within(1e150)

@@ -13,7 +13,7 @@ import numpy as np
 
 from .models import MOST_DENSE, DenseModel, IterativeModel, exact_products
 from .solver import CONVERGED, Memory, Objective, Outcome, Point, Solver
-from .verdict import STALLED, is_negligible, judged
+from .verdict import STALLED, is_negligible, is_on_a_plateau, judged
 
 Model = Union[DenseModel, IterativeModel]
 _FIRST_RADIUS = 1.0
@@ -26,13 +26,13 @@ class TrustRegion(Solver):
     """A parameter's scale is first the root of the most curvature that it has had. If that search
     fails, the scale becomes the inverse of its size, and then 1."""
 
-    def __init__(self, objective: Objective, memory: Memory, attempts: int = _ATTEMPTS) -> None:
+    def __init__(self, objective: Objective, memory: Memory) -> None:
         super().__init__(objective, memory)
         size = objective.size
         storage = memory.array("trust_region", 5 + 4 * size)
         self._numbers = storage[:5]
         self._x, self._scale, self._origin, self._searcher = storage[5:].reshape(4, size)
-        self._attempts = attempts if size <= _FEW else 1
+        self._attempts = _ATTEMPTS if size <= _FEW else 1
         self._precision = objective.precision
         self._underflow = float(np.finfo(objective.dtype).tiny) ** 0.85
 
@@ -76,7 +76,7 @@ class TrustRegion(Solver):
                 x = box.clip(here.x + step.move)
                 fall = model.fall_for(x - here.x)
             if not (step.fall > self._precision * abs(here.loss) and (x != here.x).any()):
-                return self._end(self._verdict(model))
+                return self._end(self._verdict(model), model)
             trial = self.objective(x) if fall > 0 else here
             ratio = (here.loss - trial.loss) / fall if fall > 0 else -1
             if not (isfinite(ratio) and isfinite(trial.gradient.sum())):
@@ -129,7 +129,7 @@ class TrustRegion(Solver):
         trial = self.objective(self.objective.inside(here.x + newton.move))
         if trial.loss <= here.loss + 16 * self._precision * abs(here.loss):
             self._move_to(trial)
-        self._end(judged(self.objective, self._here, self._origin, model))
+        self._end(judged(self.objective, self._here, self._origin, model), model)
         return newton.length
 
     def _verdict(self, model: Model) -> Outcome:
@@ -145,26 +145,22 @@ class TrustRegion(Solver):
             self.point, self._x[:], self._numbers[_LOSS] = point, point.x, point.loss
         self._here, self._searcher[:] = point, point.x
 
-    def _end(self, outcome: Outcome) -> float:
-        numbers, best = self._numbers, self.point
-        if self._here is not best and outcome is CONVERGED:
-            if self._here.loss <= best.loss + self._precision**0.75 * abs(best.loss):
-                self.point = self._here
-            else:
-                outcome = STALLED
+    def _end(self, outcome: Outcome, model: Model | None = None) -> float:
+        """End this attempt, and with it the search unless there is a doubt and another to make."""
+        numbers, best, here = self._numbers, self.point, self._here
+        as_good = here.loss <= best.loss + self._precision**0.75 * abs(best.loss)
+        sure = as_good and outcome is CONVERGED and not is_on_a_plateau(here, model)
         numbers[_RADIUS] = 0
-        if outcome is CONVERGED or numbers[_ATTEMPT] + 1 >= self._attempts:
-            if outcome is not CONVERGED and numbers[_ATTEMPT]:
-                self._here, numbers[_ATTEMPT] = best, 0
-                free = self.objective.free(best)
-                outcome = (
-                    self._verdict(self._model(free)) if free is None or free.any() else outcome
-                )
-            self.outcome, numbers[_UNDER_WAY] = outcome, 0
-        else:
+        if not sure and numbers[_ATTEMPT] + 1 < self._attempts:
             numbers[_ATTEMPT] += 1
-            self._here = self.objective(self._origin.copy())
-            self._searcher[:] = self._origin
+            self._here, self._searcher[:] = self.objective(self._origin.copy()), self._origin
+            return 0.0
+        if sure:
+            self.point = here
+        elif here is not best:
+            self._here, numbers[_ATTEMPT], free = best, 0, self.objective.free(best)
+            outcome = self._verdict(self._model(free)) if free is None or free.any() else CONVERGED
+        self.outcome, numbers[_UNDER_WAY] = outcome, 0
         return 0.0
 
 

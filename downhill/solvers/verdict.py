@@ -14,6 +14,13 @@ STALLED = Outcome(
     "no step lowers the loss, though its gradient isn't zero; it may have a kink there, or "
     "too few digits (float32), so the parameters may not be its minimum",
 )
+_NO_MINIMUM = (
+    "the loss has no minimum: it only levels out as {} move further, as it does when a classifier "
+    "separates its data; add a penalty, a prior or bounds"
+)
+_PLATEAU = (
+    "{} ended where the loss is flat, and that isn't its minimum; start nearer, or add bounds"
+)
 
 
 def is_negligible(objective: Objective, point: Point, model: DenseModel | IterativeModel) -> bool:
@@ -46,24 +53,26 @@ def judged(objective: Objective, point: Point, origin: np.ndarray, model: object
         flat = model.values * parts * parts <= 1e-3 * abs(point.loss)
         if flat.any() and not flat.all():
             moves.append((parts * flat).dot(model.directions))
-    for move in moves:
-        if move.any() and _levels_out(objective, point, move):
+    for move in filter(np.any, moves):
+        if complaint := _flat_beyond(objective, point, move):
             weights = abs(move) / np.maximum(abs(origin), 1)
-            names = ", ".join(
-                map(objective.name, np.flatnonzero(weights > 0.2 * weights.max())[:5])
-            )
-            return Outcome(
-                "stalled",
-                f"the loss has no minimum: it only levels out as {names} move further, as it does "
-                "when a classifier separates its data; add a penalty, a prior or bounds",
-            )
+            moved = np.flatnonzero(weights > 0.2 * weights.max())[:5]
+            return Outcome("stalled", complaint.format(", ".join(map(objective.name, moved))))
     return CONVERGED
 
 
-def _levels_out(objective: Objective, point: Point, move: np.ndarray) -> bool:
-    """Whether the loss never rises beyond `point`, and came down to it as an exponential does.
+def is_on_a_plateau(point: Point, model: object) -> bool:
+    """Whether, in some direction, a move as large as the parameters hardly changes the loss."""
+    if not isinstance(model, DenseModel):
+        return False
+    size = model.scale * point.x
+    return model.values.min() * size.dot(size) < 1e-8 * abs(point.loss) and bool(size.any())
 
-    A hinge is flat beyond its minimum too, but it comes down steeply.
+
+def _flat_beyond(objective: Objective, point: Point, move: np.ndarray) -> str | None:
+    """What is wrong, if the loss never rises beyond the end of `move`.
+
+    A hinge is flat beyond its minimum too, but it comes down steeply, and not as an exponential.
     """
     margin = 1e3 * objective.precision * abs(point.loss)
 
@@ -72,13 +81,13 @@ def _levels_out(objective: Objective, point: Point, move: np.ndarray) -> bool:
 
     far = point.x + move
     if not (np.array_equal(objective.inside(far), far) and rise(2) <= margin):
-        return False
+        return None
     whole = rise(0)
     if not whole > 1e3 * margin:
-        return False
+        return _PLATEAU if whole < -1e3 * margin else None
     margin = max(margin, objective.precision * whole)
     steep, flat = 0.0, 1.0
     for _ in range(40):
         middle = (steep + flat) / 2
         steep, flat = (middle, flat) if rise(middle) > margin else (steep, middle)
-    return rise(0.9 * flat) < sqrt(margin * whole)
+    return _NO_MINIMUM if rise(0.9 * flat) < sqrt(margin * whole) else None

@@ -184,3 +184,88 @@ def variably_dimensioned(x, m):
 @problem(np.full(10, 0.1), 0, 2.79506e-5)
 def trigonometric(x, m):
     return [10 - m.cos(x).sum() + (1 - m.cos(x)) * upto(10) - m.sin(x)]
+
+
+@problem([-1, 0, 0], 0)
+def helical_valley(x, m):
+    turns = m.arctan(x[1] / x[0]) / (2 * np.pi) + 0.5 * (x[0] < 0)
+    return [10 * (x[2] - 10 * turns), 10 * (m.sqrt(x[0] ** 2 + x[1] ** 2) - 1), x[2]]
+
+
+@problem([1.3, 0.65, 0.65, 0.7, 0.6, 3, 5, 7, 2, 4.5, 5.5], 4.01377e-2)
+def osborne_2(x, m):
+    y = numbers(
+        """1.366 1.191 1.112 1.013 .991 .885 .831 .847 .786 .725 .746 .679 .608 .655 .616 .606 .602
+        .626 .651 .724 .649 .649 .694 .644 .624 .661 .612 .558 .533 .495 .5 .423 .395 .375 .372 .391
+        .396 .405 .428 .429 .523 .562 .607 .653 .672 .708 .633 .668 .645 .632 .591 .559 .597 .625
+        .739 .71 .729 .72 .636 .581 .428 .292 .162 .098 .054"""
+    )
+    t = np.arange(65) / 10
+    peaks = sum(x[i] * m.exp(-((x[i + 7] - t) ** 2) * x[i + 4]) for i in (1, 2, 3))
+    return [x[0] * m.exp(-x[4] * t) + peaks - y]
+
+
+@problem([-1.2, 1] * 5, 0)
+def extended_rosenbrock(x, m):
+    return [10 * (x[1::2] - x[::2] ** 2), 1 - x[::2]]
+
+
+@problem([3, -1, 0, 1] * 3, 0)
+def extended_powell(x, m):
+    a, b, c, d = (x[i::4] for i in range(4))
+    return [a + 10 * b, (c - d) * 5**0.5, (b - 2 * c) ** 2, (a - d) ** 2 * 10**0.5]
+
+
+@problem(np.full(10, 0.5), 0, 1)
+def brown_almost_linear(x, m):
+    return [x[:-1] + x.sum() - 11, x.prod() - 1]
+
+
+GRID = upto(10) / 11
+BELOW, ABOVE = np.eye(10, k=-1), np.eye(10, k=1)
+
+
+@problem(GRID * (GRID - 1), 0)
+def discrete_boundary_value(x, m):
+    return [2 * x - m.dot(BELOW + ABOVE, x) + (x + GRID + 1) ** 3 / 242]
+
+
+@problem(GRID * (GRID - 1), 0)
+def discrete_integral_equation(x, m):
+    kernel = np.minimum.outer(GRID, GRID) * (1 - np.maximum.outer(GRID, GRID))
+    return [x + m.dot(kernel / 22, (x + GRID + 1) ** 3)]
+
+
+@problem(np.full(10, -1), 0)
+def broyden_tridiagonal(x, m):
+    return [(3 - 2 * x) * x - m.dot(BELOW + 2 * ABOVE, x) + 1]
+
+
+@problem(np.full(10, -1), 0)
+def broyden_banded(x, m):
+    band = sum(np.eye(10, k=k) for k in (-5, -4, -3, -2, -1, 1))
+    return [x * (2 + 5 * x**2) + 1 - m.dot(band, x * (1 + x))]
+
+
+@problem(np.ones(5), 5)
+def linear_full_rank(x, m):
+    return [m.dot(np.eye(10, 5) - 0.2, x) - 1]
+
+
+@problem(np.ones(5), 90 / 42)
+def linear_rank_1(x, m):
+    return [m.dot(np.outer(upto(10), upto(5)), x) - 1]
+
+
+@problem(np.ones(5), 124 / 34)
+def linear_rank_1_with_zeros(x, m):
+    return [m.dot(np.outer([*range(9), 0], [0.0, 2, 3, 4, 0]), x) - 1]
+
+
+@problem(upto(8) / 9, 3.51687e-3)
+def chebyquad(x, m):
+    polynomials = [1, 2 * x - 1]
+    for _ in range(7):
+        polynomials.append(2 * (2 * x - 1) * polynomials[-1] - polynomials[-2])
+    integrals = [0 if i % 2 else -1 / (i * i - 1) for i in range(1, 9)]
+    return [p.sum() / 8 - integral for p, integral in zip(polynomials[1:], integrals)]
