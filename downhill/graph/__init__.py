@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import importlib
 import importlib.util
+import re
 import sys
 from functools import cache
 from typing import Any
 
+from ..messages import warn
 from .library import Library, Loop
 from .walk import Variable, by_creation, leaves, nodes, rebuild
 
@@ -26,12 +28,26 @@ __all__ = [
 ]
 
 _NAMES = ("pytensor", "theano")
+_OLDEST_PYTENSOR, _NEWEST_PYTENSOR = (2, 38), 3  # the latter is a major version
 _last_used: list[Library] = []
 
 
 @cache
 def _load(name: str) -> Library:
+    if name == "pytensor":
+        _check_pytensor(importlib.import_module(name).__version__)
     return importlib.import_module(f"{__name__}.for_{name}").LIBRARY
+
+
+def _check_pytensor(version: str) -> None:
+    """An unknown version, such as a build from source, may well work."""
+    found = tuple(map(int, re.findall(r"\d+", version)[:2]))
+    oldest = ".".join(map(str, _OLDEST_PYTENSOR))
+    message = f"downhill works with PyTensor {oldest} to {_NEWEST_PYTENSOR}.x, and found {version}"
+    if (1,) <= found < _OLDEST_PYTENSOR:
+        raise ImportError(f"{message}; upgrade PyTensor, or PyMC to 5.28 or later, which brings it")
+    if not _OLDEST_PYTENSOR <= found < (_NEWEST_PYTENSOR + 1,):
+        warn(f"{message}; if anything fails, install one of those or a newer downhill")
 
 
 @cache

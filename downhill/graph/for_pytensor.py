@@ -1,4 +1,4 @@
-"""PyTensor 3.0 and later."""
+"""PyTensor 2.38 and later."""
 
 from __future__ import annotations
 
@@ -9,21 +9,28 @@ from typing import Any
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
+from pytensor import gradient
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.mode import optdb
-from pytensor.gradient import pullback, pushforward
 from pytensor.graph.basic import Apply
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery as Query
 from pytensor.raise_op import CheckAndRaise
+from pytensor.tensor.random.basic import NormalRV
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.subtensor import indices_from_subtensor
+from pytensor.tensor.type_other import SliceType
 
 from .library import Draw, Library, Loop, Subgraph
 from .walk import Node, Variable, leaves, nodes, rebuild
 
+# PyTensor 3 renamed these.
+_pushforward = getattr(gradient, "pushforward", None) or gradient.Rop
+_pullback = getattr(gradient, "pullback", None) or gradient.Lop
+
 _IN_RANGE = CheckAndRaise(IndexError, "index out of bounds")
+_DEFINE_DRAWS = {"name", "rng_fn", "rng_fn_scipy", "perform"}
 # These take long on the slices around a loop, and slices of known shapes are merged anyway.
 _NEEDLESS = [
     "local_subtensor_merge_slice",
@@ -35,7 +42,7 @@ _LATE_STABILIZERS = """
     local_1msigmoid local_add_neg_to_sub local_div_exp_to_mul_exp local_elemwise_sub_zeros
     local_exp_log local_exp_log_nan_switch local_expm1 local_grad_log_erfc_neg local_log1p
     local_log_erfc local_mul_exp_to_exp_add local_mul_pow_to_pow_add local_mul_specialize
-    log1p_neg_sigmoid
+    log1p_neg_sigmoid slogdet_specialization
 """.split()  # noqa: SIM905
 
 
@@ -64,21 +71,23 @@ class PyTensor(Library):
         return pt.linalg
 
     def normal(self, like: Variable, seed: int) -> Variable:
-        _, draws = pt.random.shared_rng(seed=seed).normal(size=tuple(like.shape))
+        generator = pytensor.shared(self.generator(seed))
+        _, draws = NormalRV().make_node(generator, tuple(like.shape), 0.0, 1.0).outputs
         return self.conform(draws, like)
 
     def pushforward(self, outputs: list, wrt: list, vectors: list) -> list[Variable]:
-        return pushforward(outputs, wrt, vectors, disconnected_outputs="ignore")
+        return _pushforward(outputs, wrt, vectors, disconnected_outputs="ignore")
 
     def pullback(self, outputs: list, wrt: list, vectors: list) -> list[Variable]:
-        return pullback(outputs, wrt, vectors, disconnected_inputs="ignore")
+        return _pullback(outputs, wrt, vectors, disconnected_inputs="ignore")
 
     def rewritten(self, outputs: Sequence[Variable]) -> Subgraph:
         copy = FunctionGraph(leaves(outputs), list(outputs), clone=True)
         with pytensor.config.change_flags(traceback__limit=0):
             optdb.query(Query(["canonicalize", "stabilize"], exclude=_NEEDLESS)).rewrite(copy)
             optdb["specialize"].query(Query(_LATE_STABILIZERS)).rewrite(copy)
-            optdb["slogdet_specialization"].rewrite(copy)
+            if "slogdet_specialization" in optdb:  # later versions give it a stage of its own
+                optdb["slogdet_specialization"].rewrite(copy)
         return Subgraph(copy.inputs, copy.outputs)
 
     def as_tensors(self, outputs: Sequence[Variable]) -> Sequence[Variable]:
@@ -126,7 +135,10 @@ class PyTensor(Library):
         if not isinstance(node.op, RandomVariable):
             return None
         _, shape, *parameters = node.inputs
-        distribution = self.operation(node).removesuffix("RV").lower()
+        # A subclass that only renames a distribution, as PyMC's minibatches do, draws the same.
+        kind = next(c for c in type(node.op).__mro__ if _DEFINE_DRAWS & vars(c).keys())
+        name = kind.__name__ if kind.__module__.startswith("pytensor.") else self.operation(node)
+        distribution = name.removesuffix("RV").lower()
         return Draw(distribution, shape if self.is_dense(shape) else None, parameters)
 
     def inner_graph(self, node: Node) -> Subgraph | None:
@@ -135,7 +147,7 @@ class PyTensor(Library):
         return Subgraph(node.op.inner_inputs, node.op.inner_outputs)
 
     def index(self, node: Node, variables: Sequence[Any]) -> tuple:
-        if self.operation(node).endswith("1"):
+        if self.operation(node).endswith("1") or not hasattr(node.op, "idx_list"):
             return tuple(variables)
         return indices_from_subtensor(variables, node.op.idx_list)
 
@@ -184,6 +196,9 @@ class PyTensor(Library):
         axis = 0
         for entry in self.index(node, range(len(indices))):
             index = indices[entry] if isinstance(entry, int) else None
+            if index is not None and not self.is_array(index):  # 2.38 takes slices as inputs
+                axis += isinstance(index.type, SliceType)
+                continue
             if index is not None and "int" in index.dtype and leaves([index]):
                 value, size = pt.as_tensor(index), node.inputs[0].shape[axis]
                 indices[entry] = _IN_RANGE(index, pt.all((value >= -size) & (value < size)))
