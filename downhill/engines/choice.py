@@ -11,8 +11,10 @@ import numpy as np
 
 from ..data.batches import Batches
 from ..graph import Library
+from ..messages import warn
 from .library import LibraryProgram
 from .program import Program, Step, Unsupported
+from .system import Unloadable, native_obstacle, runs_generated_code
 
 ENGINES = ("auto", "native", "library", "jax")
 _log = logging.getLogger("downhill")
@@ -35,15 +37,16 @@ class Engine:
         """The engine that `compile` tries first."""
         if self.name != "auto":
             return self.name
-        return "library" if self._setting(library) else "native"
+        return "library" if self._setting(library) or native_obstacle() else "native"
 
     def _setting(self, library: Library) -> str | None:
         """What the user has set that only the library's own compiler can honour."""
         return f"mode={self.mode}" if self.mode is not None else library.user_setting()
 
     def compile(self, step: Step, purpose: str) -> Program:
-        if self.planned(step.library) == "library":
-            reason = self._setting(step.library) if self.name == "auto" else "engine='library'"
+        setting = self._setting(step.library) if self.name == "auto" else None
+        if setting or self.name == "library":
+            reason = setting or "engine='library'"
             _log.info("%s runs on the library engine: you set %s", purpose, reason)
             return LibraryProgram(step, self.mode)
         if self.name == "jax":
@@ -57,12 +60,14 @@ class _NativeFirst(Program):
     """The native engine, until it meets what it can't run. Only a batch's shapes can show that."""
 
     def __init__(self, step: Step, purpose: str, insist: bool) -> None:
-        from .native import NativeProgram
-
         self._step, self._purpose, self._insist = step, purpose, insist
         self._announced: Sequence[str] | None = None
         self.engine = "native"
         try:
+            if reason := native_obstacle():
+                raise Unloadable(reason)
+            from .native import NativeProgram
+
             self._program: Program = NativeProgram(step)
         except Unsupported as obstacle:
             self._fall_back(obstacle)
@@ -92,10 +97,22 @@ class _NativeFirst(Program):
             _log.info("%s runs on the native engine, %s", self._purpose, how)
 
     def _fall_back(self, obstacle: Unsupported) -> None:
-        problem = f"can't run {obstacle}"
+        unloadable = isinstance(obstacle, Unloadable)
+        problem = (
+            f"can't run on this system ({obstacle})" if unloadable else f"can't run {obstacle}"
+        )
         if self._insist:
             raise Unsupported(
                 f"the native engine {problem}; use engine='auto' or 'library'"
             ) from None
         _log.info("%s runs on the library engine: the native one %s", self._purpose, problem)
-        self._program, self.engine = LibraryProgram(self._step), "library"
+        mode = None
+        if unloadable:
+            warn(
+                f"the native engine {problem}, so the slower library engine takes its place; "
+                "engine='library' asks for that without this warning",
+                RuntimeWarning,
+            )
+            if self._step.library.name == "pytensor" and not runs_generated_code():
+                mode = "CVM"  # its default back end, Numba, would fail as we did
+        self._program, self.engine = LibraryProgram(self._step, mode), "library"

@@ -7,21 +7,27 @@ from __future__ import annotations
 
 import ctypes
 import os
+import re
+import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
+import llvmlite
 import llvmlite.binding as llvm
 from llvmlite.binding import ffi
 
+from ...system import Unloadable
 from ..codegen import write
 from ..planning.plan import Kernel
 from ..tensor import Tensor, in_order
 from .threads import side_by_side, thread_count
 
 _FEATURES = {"generic": "", "avx2": "+avx2,+fma"}
+_C_FUNCTION = re.compile(r"declare \w+ @(\w+)\(")  # the names of LLVM's own have dots
 _KERNELS_PER_THREAD = 2  # at least, or starting the thread's compiler doesn't pay
 _SPARE_UNITS = 8  # kept though unused, since a sweep builds the same model again and again
 
@@ -33,12 +39,50 @@ if hasattr(os, "register_at_fork"):
     )
 
 
+@contextmanager
+def _as_unloadable() -> Iterator[None]:
+    """Around calls of llvmlite. Some are private, so a later version may fail in any way."""
+    try:
+        yield
+    except (AttributeError, OSError, RuntimeError, TypeError, ctypes.ArgumentError) as error:
+        reason = str(error).partition("\n")[0]
+        raise Unloadable(f"llvmlite {llvmlite.__version__}: {reason}") from error
+
+
 def _in_llvm(function: Callable[..., Any], *args: Any) -> Any:
     def locked(args: tuple) -> Any:
         with _lock:
             return function(*args)
 
     return side_by_side(locked, [args])[0]
+
+
+class Processor(NamedTuple):
+    """A processor and its operating system, as LLVM names them."""
+
+    triple: str
+    cpu: str
+    features: str
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    @property
+    def is_arm(self) -> bool:
+        return self.triple.startswith(("aarch64", "arm64"))
+
+    def target(self) -> llvm.TargetMachine:
+        target = llvm.Target.from_triple(self.triple)
+        return target.create_target_machine(self.cpu, self.features, opt=2, jit=True)
+
+    def compile(self, assembly: str) -> bytes:
+        """An object file."""
+        with llvm.create_context() as context, llvm.parse_assembly(assembly, context) as module:
+            module.verify()
+            with self.target() as target:
+                module.triple, module.data_layout = self.triple, str(target.target_data)
+                return _machine_code(target, module)
 
 
 class _Unit:
@@ -53,15 +97,24 @@ class Compiler:
     """Compiles for this processor, or for the one that LLVM calls `cpu`."""
 
     def __init__(self, cpu: str | None) -> None:
-        llvm.initialize_native_target()
-        llvm.initialize_native_asmprinter()
-        self._triple = llvm.get_process_triple()
-        self._cpu = "generic" if cpu else llvm.get_host_cpu_name()
-        self._features = _FEATURES[cpu] if cpu else llvm.get_host_cpu_features().flatten()
-        self.is_x86 = self._triple.startswith("x86_64")
-        wide = "+avx512f" in self._features
-        self.vector_bytes = 64 if wide else 32 if "+avx2" in self._features else 16
-        self.registers = 16 if self.is_x86 and not wide else 32
+        if sys.maxsize < 1 << 32 or sys.byteorder != "little":
+            raise Unloadable("it needs a 64-bit, little-endian processor")
+        with _as_unloadable():
+            llvm.check_jit_execution()
+            llvm.initialize_native_target()
+            llvm.initialize_native_asmprinter()
+            name, features = _host()
+            if cpu == "avx2" and "+avx2" not in features:
+                raise ValueError("DOWNHILL_CPU is avx2, which this processor lacks; unset it")
+            if cpu:
+                name, features = "generic", _FEATURES[cpu]
+            self.processor = Processor(llvm.get_process_triple(), name, features)
+            if self.processor.is_arm and llvm.llvm_version_info[0] == 20:
+                # That pass aborts the process on some long kernels that call C functions.
+                llvm.set_option("downhill", "-disable-copyprop")
+        wide = "+avx512f" in features
+        self.vector_bytes = 64 if wide else 32 if "+avx2" in features else 16
+        self.registers = 16 if self.processor.is_x86 and not wide else 32
         self._units: list[_Unit] = []  # the most recently used comes last
         self._permanent: list[_Unit] = []
 
@@ -99,24 +152,26 @@ class Compiler:
             self._units.remove(unit)
             unit.engine.close()
 
+    @_as_unloadable()
     def _link(self, modules: Sequence[str], names: dict[Any, str]) -> _Unit:
-        codes = side_by_side(self._compile, modules)
-        engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), self._target())
+        codes = side_by_side(self.processor.compile, modules)
+        engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), self.processor.target())
+        # LLVM would link a function that it can't find as a null pointer.
+        for name in sorted({name for module in modules for name in _C_FUNCTION.findall(module)}):
+            if not llvm.address_of_symbol(name):
+                raise Unloadable(f"the C library has no {name}")
         for code in codes:
             engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         engine.finalize_object()
         return _Unit(engine, {key: engine.get_function_address(n) for key, n in names.items()})
 
-    def _target(self) -> llvm.TargetMachine:
-        target = llvm.Target.from_triple(self._triple)
-        return target.create_target_machine(self._cpu, self._features, opt=2, jit=True)
 
-    def _compile(self, assembly: str) -> bytes:
-        with llvm.create_context() as context, llvm.parse_assembly(assembly, context) as module:
-            module.verify()
-            with self._target() as target:
-                module.triple, module.data_layout = self._triple, str(target.target_data)
-                return _machine_code(target, module)
+def _host() -> tuple[str, str]:
+    """The name of this processor, and its features."""
+    try:
+        return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+    except RuntimeError:  # on Apple's, LLVM knows them only from the name
+        return llvm.get_host_cpu_name(), ""
 
 
 def _key(kernel: Kernel) -> str:

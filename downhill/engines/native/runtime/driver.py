@@ -3,6 +3,11 @@
 A kernel in several parts is offered to the workers, one part in each mailbox. The caller does the
 first part, then takes back any part that no worker has started. So a busy machine costs little, and
 since a part is the same work whoever does it, the results never depend on the threads.
+
+Arm reorders loads and stores, so only mailboxes pass data between threads. Each change of hands is
+a release that an acquire reads: the offer and the worker's claim, then the worker's 0 and the
+caller's wait. A worker reads the entry only after its claim, so it doesn't matter if the offer that
+it first saw was taken back and made again. The number of threads wanted is only a hint.
 """
 
 from __future__ import annotations
@@ -13,7 +18,7 @@ import threading
 from contextlib import suppress
 from functools import cache
 
-from .compiler import Compiler
+from .compiler import Compiler, Processor
 from .threads import MOST_THREADS
 
 _WORDS_PER_MAILBOX = 16  # two cache lines, which processors fetch together
@@ -26,6 +31,9 @@ JUMP = -2
 _ASSEMBLY = """
 %entry = type {{ void (i8***, i64)*, i8***, i64 }}
 %control = type {{ %entry*, %entry*, %entry*, i64, i64, i64* }}
+
+declare i32 @{give_way}()
+{declarations}
 
 define internal void @perform(%entry* %e, i64 %part) {{
   %fields = load %entry, %entry* %e
@@ -42,7 +50,7 @@ pause:
   {pause}
   ret void
 yield:
-  {give_way}
+  call i32 @{give_way}()
   ret void
 }}
 
@@ -200,13 +208,23 @@ _X86 = {
   %new = bitcast i32* %slot to i8*
   call void @llvm.x86.sse.ldmxcsr(i8* %new)""",
     "restore_subnormals": "call void @llvm.x86.sse.ldmxcsr(i8* %old)",
-}
-_DECLARATIONS = """
+    "declarations": """
 declare void @llvm.x86.sse2.pause()
 declare void @llvm.x86.sse.stmxcsr(i8*)
-declare void @llvm.x86.sse.ldmxcsr(i8*)
-declare i32 @sched_yield()
-"""
+declare void @llvm.x86.sse.ldmxcsr(i8*)""",
+}
+# Arm's own hint for spinning takes no time on most cores, so a barrier serves as the pause.
+_ARM = {
+    "pause": "call void @llvm.aarch64.isb(i32 15)",
+    "declarations": "declare void @llvm.aarch64.isb(i32)",
+}
+
+
+def assembly_for(processor: Processor) -> str:
+    pieces = dict.fromkeys(_X86, "")
+    pieces.update(_X86 if processor.is_x86 else _ARM if processor.is_arm else {})
+    give_way = "SwitchToThread" if "windows" in processor.triple else "sched_yield"
+    return _ASSEMBLY.format(words=_WORDS_PER_MAILBOX, give_way=give_way, **pieces)
 
 
 _Mail = ctypes.c_int64 * (_WORDS_PER_MAILBOX * MOST_THREADS)
@@ -228,10 +246,8 @@ class Control(ctypes.Structure):
 
 class Driver:
     def __init__(self, compiler: Compiler) -> None:
-        pieces = _X86 if compiler.is_x86 else dict.fromkeys(_X86, "")
-        give_way = "call i32 @sched_yield()" if os.name == "posix" else ""
-        assembly = _ASSEMBLY.format(words=_WORDS_PER_MAILBOX, give_way=give_way, **pieces)
-        run, work = compiler.load(assembly + _DECLARATIONS, ["downhill_run", "downhill_work"])
+        assembly = assembly_for(compiler.processor)
+        run, work = compiler.load(assembly, ["downhill_run", "downhill_work"])
         word = ctypes.c_int64
         self._run = ctypes.CFUNCTYPE(word)(run)  # with no argument types to convert to, for speed
         self._work = ctypes.CFUNCTYPE(None, word, word, word)(work)

@@ -7,6 +7,8 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from ....cores import core_count
+
 MOST_THREADS = 16
 _SAMPLE_SECONDS = 0.005
 _PATIENCE = 50  # times as long as a lost trial cost, before the next
@@ -14,12 +16,9 @@ _PATIENCE = 50  # times as long as a lost trial cost, before the next
 
 def thread_count() -> int:
     """As many as there are cores to use, unless one of the usual variables says fewer."""
-    if os.name != "posix":
-        return 1
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     names = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
     settings = [os.environ.get(name, "").partition(",")[0] for name in names]
-    return min(cores or 1, MOST_THREADS, *(int(n) for n in settings if n.isdigit() and int(n)))
+    return min(core_count(), MOST_THREADS, *(int(n) for n in settings if n.isdigit() and int(n)))
 
 
 def side_by_side(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
