@@ -235,7 +235,7 @@ class GraphObjective(Constrained):
     def __init__(
         self, graphs: Graphs, feed: Feed, box: Box | None, runner: Runner, gauss_newton: bool
     ) -> None:
-        self.graphs, self.feed, self.box, self._gauss_newton = graphs, feed, box, gauss_newton
+        self.graphs, self.feed, self.box, self.gauss_newton = graphs, feed, box, gauss_newton
         self._ranks, self._report = runner.ranks, runner.problem.training
         self._single = feed.constant if runner.ranks.size == 1 else None
         self.size = graphs.layout.size
@@ -270,8 +270,8 @@ class GraphObjective(Constrained):
             gradient[on_bound] = np.sign(gradient[on_bound])  # as a root has at 0
         return Point(x, loss + penalty, gradient, monitors, conditions)
 
-    def products(self, x: np.ndarray, directions: np.ndarray) -> np.ndarray | None:
-        parts = self.graphs.curvatures(self._gauss_newton)
+    def products(self, x: np.ndarray, directions: np.ndarray, whole: bool) -> np.ndarray | None:
+        parts = self.graphs.curvatures(self.gauss_newton and not whole)
         if parts is None:
             return None
         self.graphs.trial.get_value(borrow=True)[:] = x

@@ -27,6 +27,7 @@ class CheckedDescent(Solver):
         storage = memory.array("memory", Descent.length(size, pairs))
         self._descent = Descent(storage, size, pairs, objective, objective.box, objective.precision)
         self._origin = memory.array("origin", size)
+        self._iterations = memory.array("iterations", 1)
         self._newton: TrustRegion | None = None
 
     def start(self, x: np.ndarray) -> None:
@@ -39,7 +40,7 @@ class CheckedDescent(Solver):
                 return
             del self.memory["trust_region"]
         if self._descent.start_at(x):
-            self._origin[:] = self._descent.x
+            self._origin[:], self._iterations[:] = self._descent.x, 0
         self.point = self._descent.point
 
     def step(self) -> float:
@@ -55,10 +56,17 @@ class CheckedDescent(Solver):
             self.outcome = self._check()
         if self.outcome:
             descent.give_up()
-        elif descent.stuck:
+        elif descent.stuck or self._is_crawling():
+            descent.give_up()
             self._newton = TrustRegion(self.objective, self.memory)
             self._newton.start_afresh(self.point, self._origin)
         return length
+
+    def _is_crawling(self) -> bool:
+        """Whether it has cost as much as some tens of Newton's iterations would."""
+        self._iterations += 1
+        size = self.objective.size
+        return size <= MOST_DENSE and self._iterations.item() > 300 + 20 * size
 
     def _check(self) -> Outcome | None:
         """None means that it isn't settled."""
@@ -73,7 +81,7 @@ class CheckedDescent(Solver):
         if objective.size <= _FEW or (small and objective.evaluations > 2 * objective.size):
             model = DenseModel(products, point, free, _by_curvature, objective.precision, False)
             clear = model.condition < _WELL_CONDITIONED / objective.precision**0.5
-            clear = clear and not is_on_a_plateau(point, model)
+            clear = clear and not is_on_a_plateau(objective, point, model)
         else:  # a search that was short for its size met no narrow valley
             model = IterativeModel(products, point, free, 1e-3, 5 + objective.evaluations // 10)
             model.within(1e150)

@@ -26,11 +26,11 @@ class Step(NamedTuple):
     fall: float
 
 
-def exact_products(objective: Objective, point: Point) -> Products:
+def exact_products(objective: Objective, point: Point, whole: bool = False) -> Products:
     """Differences stand in where the graph's second derivatives are missing or aren't finite."""
 
     def products(directions: np.ndarray) -> np.ndarray:
-        found = objective.products(point.x, directions)
+        found = objective.products(point.x, directions, whole)
         if found is None:
             return differences(objective, point)(directions)
         if not isfinite(found.sum()):  # as on a bound where a root is 0, which needn't matter
@@ -74,17 +74,19 @@ def refined(products: Products, basis: np.ndarray) -> tuple[np.ndarray, np.ndarr
     Forming a curvature matrix squares the data's condition number, which drowns its small
     eigenvalues in rounding. Along their own directions they are measured apart from the large ones.
     """
+    from scipy.linalg import lapack
+
     matrix = products(basis) @ basis.T
     # Of two mirrored entries, the one from the weaker direction's product has the smaller error.
     matrix = np.triu(matrix) + np.triu(matrix, 1).T
-    sizes = np.sqrt(abs(matrix.diagonal()))
-    sizes[sizes == 0] = 1e-20 * sizes.max() or 1
-    values, vectors = eigenpairs(matrix / sizes / sizes[:, None])
-    if values[0] < -0.5:
-        rough, turn = eigenpairs(matrix)
-        if rough[0] < -1e-13 * rough[-1]:
-            return rough, turn @ basis
-    _, roots, turn = np.linalg.svd(np.sqrt(abs(values))[:, None] * vectors * sizes)
+    rough, turn = eigenpairs(matrix)
+    if rough[0] < -1e-13 * rough[-1]:
+        return rough, turn @ basis
+    # Pivoting takes the strongest direction first, so rounding in the weakest can't disturb it.
+    factor, order, rank, _ = lapack.dpstrf(matrix, tol=0)
+    root = np.zeros_like(matrix)
+    root[:rank, order - 1] = np.triu(factor)[:rank]
+    _, roots, turn = np.linalg.svd(root)
     return roots[::-1] ** 2, turn[::-1] @ basis
 
 

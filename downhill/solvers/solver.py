@@ -44,12 +44,14 @@ class Objective(ABC):
     box: Their bounds, if they have any.
     dtype: The narrowest that the loss is computed in.
     evaluations: How many points have been measured.
+    gauss_newton: Whether its curvature is only the Gauss-Newton part of the Hessian.
     """
 
     size: int
     box: Box | None = None
     dtype: np.dtype = np.dtype("float64")
     evaluations = 0
+    gauss_newton = False
 
     @property
     def precision(self) -> float:
@@ -60,10 +62,10 @@ class Objective(ABC):
     def __call__(self, x: np.ndarray) -> Point: ...
 
     @abstractmethod
-    def products(self, x: np.ndarray, directions: np.ndarray) -> np.ndarray | None:
+    def products(self, x: np.ndarray, directions: np.ndarray, whole: bool) -> np.ndarray | None:
         """The curvature at `x` times each row of `directions`, or None if the graph has none.
 
-        The curvature is the Hessian, or for least squares its Gauss-Newton part.
+        `whole` asks for the Hessian in any case.
         """
 
     def name(self, index: int) -> str:

@@ -13,28 +13,32 @@ import numpy as np
 
 from .models import MOST_DENSE, DenseModel, IterativeModel, exact_products
 from .solver import CONVERGED, Memory, Objective, Outcome, Point, Solver
-from .verdict import STALLED, is_negligible, is_on_a_plateau, judged
+from .verdict import STALLED, is_negligible, is_on_a_plateau, judged, off_the_plateau
 
 Model = Union[DenseModel, IterativeModel]
 _FIRST_RADIUS = 1.0
 _FEW = 50  # parameters, for which a failed search is repeated from the start in another metric
 _ATTEMPTS = 3
-_RADIUS, _ATTEMPT, _STEEPEST, _LOSS, _UNDER_WAY = range(5)
+_STRETCH = 50  # iterations, after which a crawling least-squares search changes its curvature
+_NUMBERS = _RADIUS, _ATTEMPT, _STEEPEST, _LOSS, _UNDER_WAY, _WHOLE, _COUNT, _MARK = range(8)
 
 
 class TrustRegion(Solver):
     """A parameter's scale is first the root of the most curvature that it has had. If that search
-    fails, the scale becomes the inverse of its size, and then 1."""
+    fails, the scale becomes the inverse of its size, and then 1.
+
+    Where residuals stay large, the Gauss-Newton part says too little, and the whole Hessian is used.
+    """
 
     def __init__(self, objective: Objective, memory: Memory) -> None:
         super().__init__(objective, memory)
         size = objective.size
-        storage = memory.array("trust_region", 5 + 4 * size)
-        self._numbers = storage[:5]
-        self._x, self._scale, self._origin, self._searcher = storage[5:].reshape(4, size)
+        storage = memory.array("trust_region", len(_NUMBERS) + 4 * size)
+        self._numbers, vectors = storage[: len(_NUMBERS)], storage[len(_NUMBERS) :]
+        self._x, self._scale, self._origin, self._searcher = vectors.reshape(4, size)
         self._attempts = _ATTEMPTS if size <= _FEW else 1
         self._precision = objective.precision
-        self._underflow = float(np.finfo(objective.dtype).tiny) ** 0.85
+        self._underflow = float(np.finfo(objective.dtype).tiny) ** 0.75
 
     def start(self, x: np.ndarray) -> None:
         super().start(x)
@@ -51,7 +55,7 @@ class TrustRegion(Solver):
     def start_afresh(self, point: Point, origin: np.ndarray) -> None:
         """Begin at `point`, which a search from `origin` has led to."""
         self.point = self._here = point
-        self._numbers[:] = 0, 0, 0, point.loss, 1
+        self._numbers[:] = 0, 0, 0, point.loss, 1, 0, 0, point.loss
         self._x[:], self._scale[:], self._origin[:] = point.x, 0, origin
 
     def step(self) -> float:
@@ -59,7 +63,11 @@ class TrustRegion(Solver):
         vanished = (
             0 <= here.loss < self._underflow and abs(here.gradient).max() ** 2 < self._underflow
         )
-        if vanished or (free is not None and not free.any()):
+        if vanished:  # no other attempt could do better
+            self.point, self._numbers[_UNDER_WAY] = here, 0
+            self.outcome = judged(self.objective, here, self._origin, None)
+            return 0.0
+        if free is not None and not free.any():
             return self._end(judged(self.objective, here, self._origin, None))
         model = self._model(free)
         radius = self._numbers.item(_RADIUS) or self._first_radius(model)
@@ -76,7 +84,11 @@ class TrustRegion(Solver):
                 x = box.clip(here.x + step.move)
                 fall = model.fall_for(x - here.x)
             if not (step.fall > self._precision * abs(here.loss) and (x != here.x).any()):
-                return self._end(self._verdict(model), model)
+                outcome = self._verdict(model)
+                if outcome is STALLED and self.objective.gauss_newton and not self._numbers[_WHOLE]:
+                    self._numbers[[_WHOLE, _COUNT, _RADIUS]] = 1, 0, 0
+                    return 0.0
+                return self._end(outcome, model)
             trial = self.objective(x) if fall > 0 else here
             ratio = (here.loss - trial.loss) / fall if fall > 0 else -1
             if not (isfinite(ratio) and isfinite(trial.gradient.sum())):
@@ -85,11 +97,21 @@ class TrustRegion(Solver):
             if ratio > 1e-4:
                 self._numbers[_RADIUS] = radius
                 self._move_to(trial)
+                self._count_iteration()
                 self.outcome = self.runaway()
                 return step.length
 
+    def _count_iteration(self) -> None:
+        numbers, loss = self._numbers, self._here.loss
+        numbers[_COUNT] += 1
+        if numbers[_COUNT] >= _STRETCH:
+            if self.objective.gauss_newton and numbers[_MARK] - loss < 0.1 * abs(loss):
+                numbers[_WHOLE] = not numbers[_WHOLE]
+            numbers[_COUNT], numbers[_MARK] = 0, loss
+
     def _model(self, free: np.ndarray | None) -> Model:
-        here, products = self._here, exact_products(self.objective, self._here)
+        here = self._here
+        products = exact_products(self.objective, here, bool(self._numbers[_WHOLE]))
         if self.objective.size <= MOST_DENSE:
             return DenseModel(products, here, free, self._scale_for, self._precision)
         # Solve more exactly as the gradient shrinks, which keeps the convergence fast.
@@ -148,17 +170,23 @@ class TrustRegion(Solver):
     def _end(self, outcome: Outcome, model: Model | None = None) -> float:
         """End this attempt, and with it the search unless there is a doubt and another to make."""
         numbers, best, here = self._numbers, self.point, self._here
+        if lower := off_the_plateau(self.objective, here, model):
+            numbers[_RADIUS] = 0
+            self._move_to(lower)
+            return 0.0
         as_good = here.loss <= best.loss + self._precision**0.75 * abs(best.loss)
-        sure = as_good and outcome is CONVERGED and not is_on_a_plateau(here, model)
+        sure = as_good and outcome is CONVERGED and not is_on_a_plateau(self.objective, here, model)
         numbers[_RADIUS] = 0
         if not sure and numbers[_ATTEMPT] + 1 < self._attempts:
             numbers[_ATTEMPT] += 1
             self._here, self._searcher[:] = self.objective(self._origin.copy()), self._origin
+            numbers[[_WHOLE, _COUNT, _MARK]] = 0, 0, self._here.loss
             return 0.0
         if sure:
             self.point = here
         elif here is not best:
             self._here, numbers[_ATTEMPT], free = best, 0, self.objective.free(best)
+            numbers[_WHOLE] = 1
             outcome = self._verdict(self._model(free)) if free is None or free.any() else CONVERGED
         self.outcome, numbers[_UNDER_WAY] = outcome, 0
         return 0.0

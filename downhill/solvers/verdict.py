@@ -18,9 +18,8 @@ _NO_MINIMUM = (
     "the loss has no minimum: it only levels out as {} move further, as it does when a classifier "
     "separates its data; add a penalty, a prior or bounds"
 )
-_PLATEAU = (
-    "{} ended where the loss is flat, and that isn't its minimum; start nearer, or add bounds"
-)
+_PLATEAU = "{} ran off to where the loss is flat, which is no minimum; start nearer, or add bounds"
+_FAR = 1e3  # times a parameter's first size
 
 
 def is_negligible(objective: Objective, point: Point, model: DenseModel | IterativeModel) -> bool:
@@ -50,23 +49,56 @@ def judged(objective: Objective, point: Point, origin: np.ndarray, model: object
     moves = [point.x - origin]
     if isinstance(model, DenseModel):
         parts = model.parts_of(moves[0])
-        flat = model.values * parts * parts <= 1e-3 * abs(point.loss)
+        flat = model.values * parts * parts <= 1e4 * objective.precision * abs(point.loss)
         if flat.any() and not flat.all():
             moves.append((parts * flat).dot(model.directions))
     for move in filter(np.any, moves):
         if complaint := _flat_beyond(objective, point, move):
-            weights = abs(move) / np.maximum(abs(origin), 1)
-            moved = np.flatnonzero(weights > 0.2 * weights.max())[:5]
-            return Outcome("stalled", complaint.format(", ".join(map(objective.name, moved))))
+            return _blaming(objective, complaint, move / np.maximum(abs(origin), 1))
+    growth = point.x / np.maximum(abs(origin), 1)
+    if abs(growth).max() > _FAR and is_on_a_plateau(objective, point, model):
+        return _blaming(objective, _PLATEAU, growth)
     return CONVERGED
 
 
-def is_on_a_plateau(point: Point, model: object) -> bool:
-    """Whether, in some direction, a move as large as the parameters hardly changes the loss."""
+def _blaming(objective: Objective, complaint: str, weights: np.ndarray) -> Outcome:
+    moved = np.flatnonzero(abs(weights) > 0.2 * abs(weights).max())[:5]
+    return Outcome("stalled", complaint.format(", ".join(map(objective.name, moved))))
+
+
+def off_the_plateau(objective: Objective, point: Point, model: object) -> Point | None:
+    """A better point, if shrinking the parameters that have no effect here leads to one.
+
+    A start that is too far out, such as a rate of 1000 in an exponential, leaves them no gradient.
+    """
+    if not isinstance(model, DenseModel):
+        return None
+    sensitivity = model.values.dot((model.directions * model.scale**2 * point.x) ** 2)
+    idle = np.flatnonzero((sensitivity < 1e-8 * abs(point.loss)) & (point.x != 0))
+    best = point
+    for chosen in [idle, *idle[:10, None]] if len(idle) else []:
+        x = point.x.copy()
+        for _ in range(20):
+            x[chosen] /= 2
+            trial = objective(objective.inside(x.copy()))
+            if trial.loss < best.loss and isfinite(trial.gradient.sum()):
+                best = trial
+    return best if point.loss - best.loss > objective.precision**0.5 * abs(point.loss) else None
+
+
+def is_on_a_plateau(objective: Objective, point: Point, model: object) -> bool:
+    """Whether the loss is nearly flat in some direction here, and not all along it.
+
+    Collinear columns leave a direction that is flat all along, which does no harm.
+    """
     if not isinstance(model, DenseModel):
         return False
-    size = model.scale * point.x
-    return model.values.min() * size.dot(size) < 1e-8 * abs(point.loss) and bool(size.any())
+    size, slight = np.linalg.norm(model.scale * point.x), 1e-6 * abs(point.loss)
+    if not (size and model.values.min() * size * size < slight):
+        return False
+    move = size * model.directions[model.values.argmin()]
+    ends = (objective(objective.inside(point.x + way * move)) for way in (-1, 1))
+    return not all(abs(end.loss - point.loss) <= slight for end in ends)
 
 
 def _flat_beyond(objective: Objective, point: Point, move: np.ndarray) -> str | None:
