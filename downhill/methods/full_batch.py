@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from math import ceil, isfinite
 from time import perf_counter
 from typing import NamedTuple
 
 import numpy as np
 
+from ..cores import blas_limit
 from ..data.feeds import ArrayFeed, Feed, StreamFeed
 from ..data.values import Tree
 from ..messages import warn
@@ -22,6 +24,7 @@ from .objective import GraphObjective, Graphs
 from .pacing import Runner
 
 _LONGEST_BURST = 10  # iterations
+_FEW_UNKNOWNS = 32  # for which BLAS starts no threads anyway
 
 
 class SolverChoice(NamedTuple):
@@ -94,7 +97,7 @@ class FullBatch(Method):
         # Ranks must agree on the length of a burst, so theirs can't depend on a clock.
         until = perf_counter() + pacing.BURST_SECONDS if self.ranks.size == 1 else 0
         try:
-            with np.errstate(all="ignore"):
+            with np.errstate(all="ignore"), self._blas_limit(solver):
                 for _ in range(ceil(min(steps, epochs, _LONGEST_BURST))):
                     rows.append([*solver.point.monitors, solver.step()])
                     if solver.outcome or perf_counter() > until:
@@ -105,6 +108,11 @@ class FullBatch(Method):
         self.rate = rows[-1][-1]
         self.ending = solver.outcome and Ending(*solver.outcome)
         return rows
+
+    def _blas_limit(self, solver: Solver) -> AbstractContextManager:
+        """After each of the solver's products, BLAS's threads would spin and crowd out ours."""
+        contested = self.engine == "native" and solver.point.x.size > _FEW_UNKNOWNS
+        return blas_limit(1) if contested else nullcontext()
 
     def current_monitors(self) -> list[float]:
         return list(self._present_point().monitors)
