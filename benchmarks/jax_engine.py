@@ -15,6 +15,7 @@ from .harness import add_rounds, call, fastest, names_from, print_table
 from .workloads import WORKLOADS, Workload, epoch_loss, initial_params, make_batches
 
 DEFAULT = "softmax,small-relu,medium-adam,large,factor,rosenbrock,dropout"
+_MODELS = "mlp", "factor", "rosenbrock"
 _SECONDS = 1.0  # that a timed stretch should take
 
 
@@ -107,7 +108,7 @@ def device() -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    dense = [n for n, work in WORKLOADS.items() if not (work.library_engine or work.streamed)]
+    dense = [n for n, work in WORKLOADS.items() if work.model in _MODELS]
     parser.add_argument("--workloads", type=names_from(dense), default=DEFAULT)
     add_rounds(parser)
     args = parser.parse_args()

@@ -111,19 +111,21 @@ class JaxProgram(Program):
             for variables in (self._state, self._fixed)
         )
         axes = None if piece.axes is None else tuple(piece.axes)
+        given = axes, piece.size, state, fixed, list(piece.arrays), piece.order, plan
         try:
-            state, arrays, *report = self._compiled(
-                axes, piece.size, state, fixed, list(piece.arrays), piece.order, plan, count
-            )
+            state, arrays, *report = self._compiled(*given, count)
         except NotImplementedError as obstacle:
             raise Unsupported(f"the jax engine can't run {obstacle}; use engine='auto'") from None
         rows, (done, fault) = np.asarray(report[0]), report[1].tolist()
+        if fault:
+            # The good steps run again, since keeping each step's old state would slow them all.
+            state = self._compiled(*given, done - 1)[0] if done > 1 else []
+        for variable, value in zip(self._state, state):
+            device.keep(variable, value)
         if fault == _BAD_INDEX:
             raise IndexError("in a lookup")
         if fault:
             raise ValueError(self._messages[fault - 1])
-        for variable, value in zip(self._state, state):
-            device.keep(variable, value)
         self.arrays = list(map(np.asarray, arrays))
         return rows[:done]
 

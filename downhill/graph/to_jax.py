@@ -17,9 +17,10 @@ from pytensor.compile.mode import JAX
 from pytensor.graph.basic import Apply, Constant
 from pytensor.graph.fg import FunctionGraph
 from pytensor.raise_op import CheckAndRaise
-from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.elemwise import CAReduce, Elemwise
 from pytensor.tensor.random.basic import bernoulli
 
+from .distributions import refusals
 from .for_pytensor import LIBRARY
 from .library import Subgraph
 from .walk import Node, Variable, nodes
@@ -29,6 +30,9 @@ _users_setting = jax.config.jax_enable_x64
 from pytensor.link.jax.dispatch import jax_funcify  # noqa: E402
 
 jax.config.update("jax_enable_x64", _users_setting)
+
+_BASES = {"Log2": 2.0, "Log10": 10.0}
+_LEAST_FLOAT32_PROBABILITY = 1e-3  # JAX's float32 draws are multiples of 2 ** -23
 
 
 class JaxGraph:
@@ -68,6 +72,9 @@ def _trace(graph: Subgraph, values: Sequence[Any], assertions: list) -> list[Any
             assertions.extend((node.op.msg, jnp.all(holds)) for holds in arguments[1:])
             results = arguments[:1]
         else:
+            if draw := LIBRARY.draw(node):
+                checks = refusals(draw.distribution, *map(value_of, draw.parameters))
+                assertions.extend((message, ~jnp.any(fails)) for fails, message in checks)
             results = _in_numpy(node, arguments) or _in_jax(node, arguments)
         known.update(zip(node.outputs, results))
     return [value_of(variable) for variable in graph.outputs]
@@ -107,11 +114,17 @@ def _in_jax(node: Node, arguments: list[Any]) -> list[Any]:
     arguments = [dict(x) if isinstance(x, dict) else x for x in arguments]
     if "Subtensor" in name:
         arguments = _for_indexing(node, arguments)
+        if _writes_all(node, arguments):  # which JAX's check of indices fails on
+            old, given = arguments[:2]
+            new = jnp.broadcast_to(given, old.shape)
+            return [(new if op.set_instead_of_inc else old + new).astype(old.dtype)]
     elif name == "BinomialRV" and not _is_traced(arguments[2]) and np.all(arguments[2] == 1):
         op = bernoulli  # the usual spelling of dropout, which would otherwise need NumPyro
         del parents[2], arguments[2]
-    elif isinstance(op, Elemwise) and node.outputs[0].dtype == "float64":
+    elif isinstance(op, (Elemwise, CAReduce)) and node.outputs[0].dtype == "float64":
         arguments = [jnp.asarray(x, "float64") for x in arguments]  # JAX would pick float32
+    if isinstance(op, type(bernoulli)) and _may_be_tiny(arguments[2]):
+        arguments[2] = jnp.asarray(arguments[2], "float64")
     try:
         function = jax_funcify(op, node=Apply(op, parents, [v.type() for v in node.outputs]))
         results = function(*arguments)
@@ -123,10 +136,24 @@ def _in_jax(node: Node, arguments: list[Any]) -> list[Any]:
         raise ValueError(f"{name}: {error}") from error
     if len(node.outputs) == 1 and not isinstance(results, (list, tuple)):
         results = [results]
+    if name in _BASES:  # JAX divides two logarithms, which can miss a whole number
+        nearest = jnp.round(results[0])
+        results = [jnp.where(_BASES[name] ** nearest == arguments[0], nearest, results[0])]
     return [
         jnp.asarray(result, output.dtype) if LIBRARY.is_dense(output) else result
         for output, result in zip(node.outputs, results)
     ]
+
+
+def _may_be_tiny(probability: Any) -> bool:
+    return _is_traced(probability) or bool(np.any(probability < _LEAST_FLOAT32_PROBABILITY))
+
+
+def _writes_all(node: Node, arguments: list[Any]) -> bool:
+    return LIBRARY.operation(node) == "IncSubtensor" and all(
+        isinstance(part, slice) and range(size)[part] == range(size)
+        for part, size in zip(LIBRARY.index(node, arguments[2:]), arguments[0].shape)
+    )
 
 
 def _for_indexing(node: Node, arguments: list[Any]) -> list[Any]:

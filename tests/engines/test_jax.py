@@ -13,6 +13,7 @@ from support import (
     old_style,
     regression,
     shared,
+    stream,
 )
 
 import downhill
@@ -201,3 +202,54 @@ def test_a_wrong_width_and_an_impossible_graph_are_named():
         downhill.minimize(loss, [X[:, :2], y], shuffle=False, **QUIET, **JAX)
     with pytest.raises(Unsupported, match="can't run (AdvancedSubtensor|Nonzero)"):
         downhill.minimize(T.exp(w[w > 0]).prod(), **QUIET, **JAX)
+
+
+def test_the_steps_before_a_bad_index_are_kept():
+    i, w, indices = T.lvector("i"), shared(np.ones(3)), np.zeros(500, int)
+    indices[400] = 7
+    options = {"algo": "sgd", "learning_rate": 1e-3, "batch_size": 1, "shuffle": False}
+    with pytest.raises(IndexError):
+        downhill.minimize((w[i] ** 2).sum(), [indices], [indices[:1]], **options, **QUIET, **JAX)
+    np.testing.assert_allclose(w.get_value(), [0.998**400, 1, 1])
+
+
+@pytest.mark.parametrize("algo", ["lbfgs", "newton", "lm"])
+def test_solvers_fit_a_loop_and_predict(algo):
+    y, w, series = T.dvector("y"), shared([0.5, 0.1]), 3 * (1 - 0.8 ** np.arange(1, 21))
+    states = old_style()(lib.scan)(
+        lambda _, h: w[0] * h + w[1], y, T.zeros((), "float64"), return_updates=False
+    )
+    optimizer = downhill.build(algo, ((states - y) ** 2).sum(), progress=False, **JAX)
+    assert optimizer.minimize([series]).engine == "jax"
+    np.testing.assert_allclose(w.get_value(), [0.8, 0.6], rtol=1e-4)
+    np.testing.assert_allclose(optimizer.predict(states, [series]), series, rtol=1e-4)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_logarithms_of_powers_are_exact(dtype):
+    x, k = T.matrix(dtype=dtype), np.arange(11)
+    logs = downhill.function([x], T.stack([T.log2(x[0]), T.log10(x[1])]), **JAX)
+    powers = np.array([2.0 ** (3 * k - 1), 10.0**k], dtype)
+    np.testing.assert_array_equal(logs(powers), [3 * k - 1, k])
+    np.testing.assert_allclose(logs(powers * 1.5)[1], k + np.log10(1.5), rtol=1e-6)
+
+
+def test_a_sum_honours_its_dtype():
+    x = T.fvector()
+    assert downhill.function([x], x.sum(dtype="float64"), **JAX)([1e8, 1, -1e8]) == 1
+
+
+def test_draws_refuse_impossible_parameters():
+    x, draws = T.dvector(), stream()
+    outputs = [draws.normal(0, x[0]), draws.binomial(n=1, p=x[1]), draws.uniform(0, x[2])]
+    draw = downhill.function([x], outputs, **JAX)
+    draw([1, 1, 1])
+    for bad, message in ([-1, 1, 1], "scale < 0"), ([1, 2, 1], "p > 1"), ([1, 1, -1], "low > high"):
+        with pytest.raises(ValueError, match=message):
+            draw(bad)
+
+
+def test_a_tiny_probability_is_not_rounded_up():
+    hits = stream().binomial(n=1, p=np.float32(1e-12), size=(2**22,)).sum()
+    count = downhill.function([], hits, **JAX)
+    assert not any(count() for _ in range(12))  # at 2 ** -23 there would be 6
