@@ -7,6 +7,7 @@ that it sees them as constants, and its assertions, which it would drop, are kep
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import prod
 from typing import Any
 
 import jax
@@ -42,7 +43,8 @@ class JaxGraph:
         copy = FunctionGraph(list(inputs), list(outputs), clone=True)
         with config.change_flags(cxx=""):  # or it compiles C to fold constants
             JAX.optimizer.rewrite(copy)
-        self._graph = Subgraph(copy.inputs, copy.outputs)
+        outputs = list(map(_by_row, copy.outputs))
+        self._graph = Subgraph(copy.inputs, outputs)
 
     def __call__(self, values: Sequence[Any]) -> tuple[list[Any], list[tuple[str, Any]]]:
         """The outputs, and for each assertion its message and whether it holds.
@@ -55,6 +57,32 @@ class JaxGraph:
         ]
         assertions: list[tuple[str, Any]] = []
         return _trace(self._graph, values, assertions), assertions
+
+
+def _by_row(new: Variable) -> Variable:
+    """``table - rate * gradient`` as a change to the rows that were looked up, where it is one."""
+    if _name(new) != "Sub" or _name(new.owner.inputs[1]) != "Mul":
+        return new
+    table, factors = new.owner.inputs[0], new.owner.inputs[1].owner.inputs
+    arrays = [x for x in factors if not all(x.type.broadcastable)]
+    if len(arrays) != 1 or table.type.broadcastable != arrays[0].type.broadcastable:
+        return new
+    increments, base = [], arrays[0]
+    while _name(base).startswith("AdvancedIncSubtensor") and not base.owner.op.set_instead_of_inc:
+        increments.append(base.owner)
+        base = base.owner.inputs[0]
+    fill = base.owner.inputs[0] if _name(base) == "Alloc" else base
+    is_zero = isinstance(fill, Constant) and not np.any(fill.data)
+    if not (increments and is_zero and table.dtype == base.dtype == new.dtype):
+        return new
+    rate = prod(x.squeeze() for x in factors if x is not arrays[0])
+    for node in increments:
+        table = node.op(table, -rate * node.inputs[1], *node.inputs[2:])
+    return table
+
+
+def _name(variable: Variable) -> str:
+    return LIBRARY.operation(variable.owner) if variable.owner else ""
 
 
 def _trace(graph: Subgraph, values: Sequence[Any], assertions: list) -> list[Any]:

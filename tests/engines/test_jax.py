@@ -204,6 +204,16 @@ def test_a_wrong_width_and_an_impossible_graph_are_named():
         downhill.minimize(T.exp(w[w > 0]).prod(), **QUIET, **JAX)
 
 
+def test_sgd_changes_only_the_rows_that_are_looked_up():
+    i, j, table = T.lvector("i"), T.lvector("j"), shared(np.ones((5, 2)))
+    rate, gradient = T.dscalar(), lib.grad((table[i] ** 2).sum() + 3 * table[j, 1].sum(), table)
+    step = downhill.function([i, j, rate], None, {table: table - rate * gradient}, **JAX)
+    step([0, 0, -1], [2, 0], 0.125)
+    assert table.get_value().tolist() == [[0.5, 0.125], [1, 1], [1, 0.625], [1, 1], [0.75, 0.75]]
+    step([0, 0, 0], [0, 0], np.nan)
+    assert np.isnan(table.get_value()).any(1).tolist() == [True, False, False, False, False]
+
+
 def test_the_steps_before_a_bad_index_are_kept():
     i, w, indices = T.lvector("i"), shared(np.ones(3)), np.zeros(500, int)
     indices[400] = 7
