@@ -49,6 +49,8 @@ KINDS = {
     # A stack of matrix products, of shapes (b, m, k) and (b, k, n). With an `attr`, one product's
     # partial sums over that many equal parts of k, less any remainder.
     "dot": Kind.STORED,
+    # The products of two arguments that broadcast, summed along the axes `attr`.
+    "contraction": Kind.STORED,
     # Work with buffers of its own, which `attr` describes, and one of those buffers afterwards.
     "block": Kind.STORED,
     "result": Kind.STORED,

@@ -20,6 +20,7 @@ from .kinds import KINDS, LOOP_RESULTS, Kind
 Shape = tuple[int, ...]
 COMPARISONS = frozenset(["less", "less_equal", "equal", "not_equal"])
 _OUTSIDE: frozenset = frozenset()
+_LARGEST_COMPARED = 4096  # elements of a constant, for which an equal one is looked for
 BOOL, INDEX = np.dtype(bool), np.dtype("int64")
 
 
@@ -56,6 +57,10 @@ class Walk(NamedTuple):
     def after(self, outer: Walk) -> Walk:
         """This walk, when the position along its axis is itself given by `outer`."""
         return Walk(self.start + self.step * outer.start, self.step * outer.step, outer.axis)
+
+    @property
+    def steps(self) -> tuple[tuple[int, int], ...]:
+        return () if self.axis is None else ((self.axis, self.step),)
 
 
 def _operator(op: str, swap: bool = False) -> Callable[[Tensor, Any], Tensor]:
@@ -187,6 +192,13 @@ def positions(shape: Sequence[int], axis: int, dtype: Any = INDEX) -> Tensor:
     return Tensor("iota", (), (n if i else 1 for n, i in zip(shape, along)), dtype, (0, along))
 
 
+def linear(steps: dict[int, int], shape: Sequence[int]) -> Tensor:
+    """The sum of each element's positions along some axes, times their `steps`."""
+    along = tuple(steps.get(axis, 0) * (n > 1) for axis, n in enumerate(shape))
+    sizes = [n if step else 1 for n, step in zip(shape, along)]
+    return Tensor("iota", (), sizes, INDEX, (0, along)) if any(along) else fill(0, INDEX, sizes)
+
+
 def constant(array: np.ndarray) -> Tensor:
     first = array.flat[0] if array.size else 0
     if (array == first).all() or array.size == 1:
@@ -196,7 +208,14 @@ def constant(array: np.ndarray) -> Tensor:
         if (steps == steps[0]).all():
             along = tuple(int(steps[0]) * (n > 1) for n in array.shape)
             return Tensor("iota", (), array.shape, array.dtype, (int(first), along))
-    return source(Memory(Cell(array), array.strides), array.shape, array.dtype)
+    found = source(Memory(Cell(array), array.strides), array.shape, array.dtype)
+    if array.size > _LARGEST_COMPARED:
+        return found
+    return _scope.tensors.setdefault((array.tobytes(), array.shape, array.dtype), found)
+
+
+def joint_shape(*shapes: Shape) -> Shape:
+    return shapes[0] if len(set(shapes)) == 1 else np.broadcast_shapes(*shapes)
 
 
 def apply(op: str, *operands: Any, dtype: Any = None, attr: Any = None) -> Tensor:
@@ -204,7 +223,7 @@ def apply(op: str, *operands: Any, dtype: Any = None, attr: Any = None) -> Tenso
     typed = operands[1:] if op == "where" else operands
     common = next((x.dtype for x in typed if isinstance(x, Tensor)), dtype)
     args = [x if isinstance(x, Tensor) else fill(x, common) for x in operands]
-    shape = np.broadcast_shapes(*(x.shape for x in args)) if any(x.shape for x in args) else ()
+    shape = joint_shape(*(x.shape for x in args))
     if shape:  # compute at the smallest shape, and broadcast afterwards
         args = [_compact(with_rank(x, len(shape))) for x in args]
     dtype = dtype or (BOOL if op in COMPARISONS else common)
@@ -278,6 +297,13 @@ def broadcast(x: Tensor, shape: Sequence[int]) -> Tensor:
     return x if x.shape == shape else Tensor("broadcast", (x,), shape, x.dtype)
 
 
+def without_repeats(x: Tensor, axes: Iterable[int]) -> Tensor:
+    """`x` with size 1 along those of `axes` where it is only broadcast."""
+    compact = _compact(x).shape
+    shape = [compact[axis] if axis in axes else n for axis, n in enumerate(x.shape)]
+    return broadcast(_compact(x), shape)
+
+
 def gather(
     x: Tensor, walks: Sequence[Walk | None], shape: Sequence[int], indices: Sequence[Tensor] = ()
 ) -> Tensor:
@@ -285,11 +311,10 @@ def gather(
     shape = tuple(shape)
     if x.op == "fill" or 0 in shape:
         return fill(x.value if x.op == "fill" else 0, x.dtype, shape)
-    if indices and any(index.op == "fill" for index in indices):
+    if indices:
         given = iter(indices)
-        fixed = [next(given).value if w is None else None for w in walks]
-        walks = [w if i is None else Walk(int(i)) for w, i in zip(walks, fixed)]
-        indices = [index for index in indices if index.op != "fill"]
+        walks = [w or as_walk(next(given)) for w in walks]
+        indices = [index for index in indices if not as_walk(index)]
     if x.op == "gather" and x.is_view and not indices:
         outer: Any = walks
         walks = [w if w.axis is None else w.after(outer[w.axis]) for w in x.attr]
@@ -311,6 +336,16 @@ def gather(
     ):
         return x
     return Tensor("gather", (x, *indices), shape, x.dtype, walks)
+
+
+def as_walk(index: Tensor) -> Walk | None:
+    if index.op == "fill":
+        return Walk(int(index.value))
+    if index.op != "iota":
+        return None
+    start, steps = index.attr
+    axes = [axis for axis, step in enumerate(steps) if step]
+    return Walk(start, steps[axes[0]], axes[0]) if len(axes) == 1 else None
 
 
 def scatter(
@@ -409,15 +444,22 @@ def pieces(join: Tensor) -> Iterator[tuple[int, Tensor]]:
     return zip(accumulate((x.shape[join.attr] for x in join.args), initial=0), join.args)
 
 
+def corner(walks: Sequence[Walk | None], shape: Shape) -> list[int] | None:
+    """Where a part of this `shape` starts, if the walks take a plain run along each axis."""
+    in_step = all(walk and walk[1:] == (1, axis) for axis, walk in enumerate(walks))
+    is_run = in_step and len(walks) == len(shape) and 0 not in shape
+    return [walk.start for walk in walks if walk] if is_run else None
+
+
 def walks_from(ndim: int, axis: int, start: int) -> list[Walk]:
     return [Walk(start * (i == axis), 1, i) for i in range(ndim)]
 
 
 # Longer ones are taken in float64. The libraries do that for sums, but leave products to BLAS.
-_LONGEST_FLOAT32_SUM, _LONGEST_FLOAT32_DOT = 512, 4096
+LONGEST_SUM, LONGEST_DOT = 512, 4096
 
 
-def reduce(op: str, x: Tensor, axes: Iterable[int], longest: int = _LONGEST_FLOAT32_SUM) -> Tensor:
+def reduce(op: str, x: Tensor, axes: Iterable[int], longest: int = LONGEST_SUM) -> Tensor:
     """Combine along `axes` by ``add``, ``multiply``, ``maximum`` or ``minimum``, keeping them."""
     axes = tuple(sorted({axis % x.ndim for axis in axes if x.shape[axis] != 1}))
     shape = [1 if axis in axes else n for axis, n in enumerate(x.shape)]
@@ -453,4 +495,4 @@ def dot(a: Tensor, b: Tensor) -> Tensor:
 def summed_products(a: Tensor, b: Tensor) -> Tensor:
     """What `dot` gives, as elementwise work and a sum."""
     products = transpose(a, [0, 1, 2, None]) * transpose(b, [0, None, 1, 2])
-    return transpose(reduce("add", products, [2], _LONGEST_FLOAT32_DOT), [0, 1, 3])
+    return transpose(reduce("add", products, [2], LONGEST_DOT), [0, 1, 3])

@@ -126,6 +126,12 @@ class Function:
             return min(a, b)
         return self.emit(f"select i1 {self.emit(f'icmp slt i64 {a}, {b}')}, i64 {a}, i64 {b}")
 
+    def divide(self, a: Integer, b: int) -> tuple[Integer, Integer]:
+        """The quotient and the remainder of what isn't negative."""
+        if isinstance(a, int) or b == 1:
+            return divmod(a, b) if isinstance(a, int) else (a, 0)
+        return self.emit(f"udiv i64 {a}, {b}"), self.emit(f"urem i64 {a}, {b}")
+
     def share(self, count: int, parts: int, part: Integer = "%part") -> tuple[Integer, Integer]:
         """The range of `count` units that falls to a part, by default this call's."""
         if parts == 1:

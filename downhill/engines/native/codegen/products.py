@@ -6,11 +6,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from .. import tensor as t
 from ..planning.products import Operand, ProductKernel
 from .arithmetic import identity
 from .assembly import Function, Integer, Value
-from .formulas import Point
+from .tiles import Panel, Panels, first_element, tall_or_short
 
 _STRIP = 8
 
@@ -28,8 +27,8 @@ class _Product:
         self.f = f = Function(len(kernel.cells))
         self.item = k.dtype.itemsize
         stack, self.rows, self.inner, self.columns = k.shape
-        right = self._first_element(k.right)
-        left = right if k.only_packs else self._first_element(k.left)
+        right = first_element(f, k.right.first)
+        left = right if k.only_packs else first_element(f, k.left.first)
         self.packed_right = f.offset(f.pointers[-1], 0, ("%part", k.scratch * (k.parts > 1)))
         self.panel_bytes = k.depth * k.width * self.item
         self.packed_left = f.offset(
@@ -48,12 +47,6 @@ class _Product:
 
     def _share(self, what: str, count: int) -> tuple[Integer, Integer]:
         return self.f.share(count, self.k.parts if self.k.split == what else 1)
-
-    def _first_element(self, operand: Operand) -> str:
-        point = Point(self.f)
-        for x in t.in_order(operand.first.args):
-            point.compute(x)
-        return point.pointers(operand.first)[0]
 
     def _sum_block(self, start: Integer, _: Any) -> None:
         f, k = self.f, self.k
@@ -89,39 +82,15 @@ class _Product:
 
     def _each_tile(self, body: Callable[[Integer, Integer, int], None]) -> None:
         """Call `body` with the number, the first row and the height of each tile."""
-        f, k = self.f, self.k
 
         def either(tile: Integer, _: Any) -> None:
-            def tall() -> None:
-                body(tile, f.linear(0, (tile, k.height)), k.height)
+            tall_or_short(self.f, tile, self.k.tiles, self.rows, partial(body, tile))
 
-            def short() -> None:
-                body(tile, f.linear(k.tall, (tile, k.height - 1)), k.height - 1)
+        self.f.loop(*self.tiles, either)
 
-            if k.tall == k.tiles:
-                tall()
-            else:
-                f.if_less(tile, k.tall, tall, short)
-
-        f.loop(*self.tiles, either)
-
-    def _each_panel(self, body: Callable[[Integer, list[int]], None]) -> None:
-        """Call `body` with each panel of the block, and the valid lanes of each of its vectors."""
-        f, k = self.f, self.k
-        whole, rest = divmod(self.columns, k.width)
-
-        def variant(panel: Integer, width: int) -> None:
-            body(panel, [min(k.lanes, width - i) for i in range(0, width, k.lanes)])
-
-        def either(panel: Integer, _: Any) -> None:
-            if whole and rest:
-                f.if_less(
-                    panel, whole, lambda: variant(panel, k.width), lambda: variant(panel, rest)
-                )
-            else:
-                variant(panel, rest or k.width)
-
-        f.loop(*self.block, either)
+    def _each_panel(self, body: Callable[[Integer, Panel], None]) -> None:
+        k = self.k
+        Panels(self.f, k.dtype, k.lanes, self.columns, k.width).each(*self.block, body)
 
     def _panel(self, panel: Integer, packed: bool) -> str:
         k = self.k
@@ -137,39 +106,27 @@ class _Product:
             self.right, 0, (panel, k.width * k.right.outer), (self.start, k.right.inner)
         )
 
-    def _pack_panel(
-        self, first: Integer, stop: Integer, panel: Integer, vectors: list[int]
-    ) -> None:
+    def _pack_panel(self, first: Integer, stop: Integer, number: Integer, panel: Panel) -> None:
         f, k, (_, _, outer, inner) = self.f, self.k, self.k.right
-        source, target = self._panel(panel, False), self._panel(panel, True)
-
-        def put(i: Integer, row: int, v: int, vector: Value) -> None:
-            place = (row * k.width + v * k.lanes) * self.item
-            f.store(f.offset(target, place, (i, k.width * self.item)), vector)
+        source, target = self._panel(number, False), self._panel(number, True)
+        row_bytes = k.width * self.item
 
         def one_row(i: Integer, _: Any) -> None:
-            row = f.offset(source, 0, (i, inner))
-            for v, valid in enumerate(vectors):
-                if outer == self.item:
-                    put(
-                        i, 0, v, f.load(f.offset(row, v * k.lanes * outer), k.dtype, k.lanes, valid)
-                    )
-                else:
-                    places = (f.offset(row, (v * k.lanes + j) * outer) for j in range(valid))
-                    put(i, 0, v, f.from_lanes([f.load(p, k.dtype) for p in places], k.lanes))
+            panel.pack(f.offset(source, 0, (i, inner)), outer, f.offset(target, 0, (i, row_bytes)))
 
         def square(i: Integer, _: Any) -> None:
             # The last square overlaps the one before it, rather than run past the end.
             i = f.smaller(i, f.linear(-k.lanes, (self.depth, 1)))
             corner = f.offset(source, 0, (i, inner))
-            for v, valid in enumerate(vectors):
+            for v, valid in enumerate(panel.valid):
                 columns = [
                     f.load(f.offset(corner, (v * k.lanes + j) * outer), k.dtype, k.lanes)
                     for j in range(valid)
                 ]
                 columns += [identity("add", k.dtype, k.lanes)] * (k.lanes - valid)
                 for row, vector in enumerate(self._transpose(columns)):
-                    put(i, row, v, vector)
+                    place = row * row_bytes + v * k.lanes * self.item
+                    f.store(f.offset(target, place, (i, row_bytes)), vector)
 
         if inner == self.item != outer and (self.inner % k.depth or k.depth) >= k.lanes:
             f.loop(first, stop, square, step=k.lanes)
@@ -210,42 +167,20 @@ class _Product:
         f.loop(first, stop, one_column)
 
     def _multiply(
-        self, tile: Integer, row: Integer, height: int, panel: Integer, vectors: list[int]
+        self, tile: Integer, row: Integer, height: int, number: Integer, panel: Panel
     ) -> None:
         f, k = self.f, self.k
         rows, left = self._rows(tile, row, k.pack_left)
         row_bytes = self.columns * self.item
-        corner = f.offset(self.result, 0, (row, row_bytes), (panel, k.width * self.item))
-        columns = self._panel(panel, k.pack_right)
+        corner = f.offset(self.result, 0, (row, row_bytes), (number, k.width * self.item))
+        columns = self._panel(number, k.pack_right)
         column_step = k.width * self.item if k.pack_right else k.right.inner
-        vector_bytes = k.lanes * self.item
 
         def accumulate(i: Integer, totals: list[Value]) -> list[Value]:
             a, b = f.offset(rows, 0, (i, left.inner)), f.offset(columns, 0, (i, column_step))
-            right = [
-                f.load(
-                    f.offset(b, v * vector_bytes), k.dtype, k.lanes, None if k.pack_right else valid
-                )
-                for v, valid in enumerate(vectors)
-            ]
-            new: list[Value] = []
-            for row in range(height):
-                factor = f.splat(f.load(f.offset(a, row * left.outer), k.dtype), k.lanes)
-                for vector in right:
-                    new.append(f.intrinsic("fmuladd", [factor, vector, totals[len(new)]]))
-            return new
+            right = panel.load(b, None if k.pack_right else self.item)
+            return panel.add_products(a, [r * left.outer for r in range(height)], right, totals)
 
-        zeros = [identity("add", k.dtype, k.lanes)] * (height * len(vectors))
-        totals = f.loop(0, self.depth, accumulate, zeros)
-
-        def write(add: bool) -> None:
-            for i, total in enumerate(totals):
-                row, v = divmod(i, len(vectors))
-                place = f.offset(corner, row * row_bytes + v * vector_bytes)
-                if add:
-                    total = f.value(
-                        f"fadd {total}, {f.load(place, k.dtype, k.lanes, vectors[v]).name}", total
-                    )
-                f.store(place, total, vectors[v])
-
-        f.if_less(self.start, 1, lambda: write(False), lambda: write(True))
+        totals = f.loop(0, self.depth, accumulate, panel.zeros(height))
+        write = partial(panel.store, corner, [r * row_bytes for r in range(height)], totals)
+        f.if_less(self.start, 1, partial(write, False), partial(write, True))

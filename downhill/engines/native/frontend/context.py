@@ -58,6 +58,7 @@ class Context:
         sound: Whether the assumptions so far hold. If not, no call may run.
         calls: The operations that run in Python.
         finals: For the history of a carried value, and for its last row, a cheaper equal of that.
+        crops: For some tensors, what computes only a part, given its corner and its shape.
     """
 
     library: Library
@@ -76,6 +77,7 @@ class Context:
     sound: Tensor = field(default_factory=lambda: t.fill(True, bool))
     calls: list[str] = field(default_factory=list)
     finals: dict[Tensor, Tensor] = field(default_factory=dict)
+    crops: dict[Tensor, Callable[..., Tensor]] = field(default_factory=dict)
 
     def inside(self, loop: Loop, plain_only: bool = False) -> Context:
         return replace(

@@ -28,6 +28,8 @@ def read(context: Context, node: Any, x: Any, *index: Any) -> Any:
     if is_last and whole in context.finals and context.finals[whole].ndim < whole.ndim:
         return padded(context.finals[whole], extents_of(x)[1:])
     selection, extents = _select(context, whole.shape, extents_of(x), entries)
+    if whole in context.crops and (starts := t.corner(selection.walks, selection.shape)):
+        return padded(context.crops[whole](starts, selection.shape), extents)
     found = t.gather(whole, *selection)
     if found in context.finals and context.finals[found].ndim == found.ndim:
         found = context.finals[found]
@@ -136,7 +138,7 @@ def _select(
             own = (1,) * (len(block) - entry.ndim) + entry.shape
             placed = (1,) * first + own + (1,) * (ndim - first - len(block))
             rows = _in_range(context, entry, placed, given[axis] or shape[axis], axis)
-        walks.append(_as_walk(rows))
+        walks.append(t.as_walk(rows))
         if walks[-1] is None:
             indices.append(rows)
     return Selection(walks, tuple(sizes), indices), extents
@@ -238,13 +240,3 @@ def _in_range(context: Context, index: Any, shape: t.Shape, size: Any, axis: int
     strays = (index < 0) | (index >= size)
     context.forbid(strays, error)
     return t.reshape(t.where(strays, 0, index), shape)
-
-
-def _as_walk(index: Tensor) -> Walk | None:
-    if index.op == "fill":
-        return Walk(int(index.value))
-    if index.op != "iota":
-        return None
-    start, steps = index.attr
-    axis = next(axis for axis, step in enumerate(steps) if step)
-    return Walk(start, steps[axis], axis)

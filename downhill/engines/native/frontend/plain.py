@@ -18,7 +18,7 @@ _ARITHMETIC = "Add Sub Neg Abs Sgn Sign Sqr Tanh Sin Cos Maximum Minimum Clip So
 _SIGMOIDS = "Sigmoid ScalarSigmoid"  # translating 1 - sigmoid(x) stabilizes it
 _TESTS = "LT GT LE GE EQ NEQ AND OR Invert"
 _REDUCTIONS = "Sum Max Min Argmax MaxAndArgmax Any All"
-_MOVES = "Identity Cast Second Alloc DimShuffle Reshape Join Split Shape Shape_i SpecifyShape"
+_MOVES = "Identity Cast Second Alloc DimShuffle Reshape Join Split Shape Shape_i SpecifyShape Flatten"
 _AROUND_LOOPS = "Scan AllocEmpty Rebroadcast MakeVector ScalarFromTensor TensorFromScalar"
 _PLAIN = frozenset(
     f"{_AROUND_LOOPS} {_ARITHMETIC} {_SIGMOIDS} {_TESTS} {_REDUCTIONS} {_MOVES}".split()
@@ -33,6 +33,8 @@ def is_plain(library: Library, node: Any, args: list[Any], in_loop: bool) -> boo
     name = library.operation(node)
     dtype = getattr(node.outputs[0].type, "dtype", "")
     if all(map(_may_be_size, (*node.inputs, *node.outputs))) and dtype != "int8":
+        return True
+    if "Conv" in name or "Pool" in name:
         return True
     if name in ("Add", "Sub", "Neg", "Sqr", "Mul", "Pow") and "int" in dtype:
         return False

@@ -11,7 +11,7 @@ from ...program import Unsupported
 from .. import tensor as t
 from ..loops import Loop
 from ..tensor import Tensor
-from . import linalg
+from . import convolution, linalg
 from .context import Context, translates
 from .values import as_tensor
 
@@ -21,6 +21,8 @@ def _blockwise(context: Context, node: Any, *args: Any) -> Any:
     name, rank = context.library.core_operation(node), node.op.batch_ndim(node)
     if name in linalg.ON_MATRICES:
         return linalg.on_stacks(context, node, *args)
+    if name in ("Convolve1d", "Convolve2d"):
+        return convolution.convolve(context, node, *args)
     stack = np.broadcast_shapes(*(x.shape[:rank] for x in args))
 
     def flat(x: Any, dtype: Any = None) -> Tensor:

@@ -14,7 +14,7 @@ from .... import graph
 from ....graph import Variable
 from ...program import Step, Unsupported
 from ..tensor import Tensor
-from . import scan, stacks  # noqa: F401  # for their entries in TRANSLATIONS
+from . import pooling, scan, stacks  # noqa: F401  # for their entries in TRANSLATIONS
 from .context import FAILURES, TRANSLATIONS, Context, NeedsExactShapes
 from .draws import translate_draw
 from .ifelse import choose, only_in_branches

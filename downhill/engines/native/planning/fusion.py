@@ -12,7 +12,7 @@ from typing import Union
 
 from .. import tensor as t
 from ..tensor import Cell, Tensor
-from .statements import Formulas, Statement, choose_stored
+from .statements import PRODUCTS, Formulas, Statement, choose_stored
 
 _MOST_STATEMENTS = 24
 _WIDE_PRODUCT = 32  # columns, with which the result may as well be row-major
@@ -41,7 +41,7 @@ class Loop:
 
 @dataclass(eq=False)
 class Product:
-    """A ``dot``. Its operands are loads, in a loop over the stack, the rows and the columns."""
+    """A ``dot`` or a ``contraction``. Its operands are loads, in a loop over their own axes."""
 
     result: Tensor
     operands: list[Tensor]
@@ -143,7 +143,7 @@ class _Scheduler:
             self._append(Halt(flag))
         order = [x for x in t.in_order(news) if x in self.stored]
         # The last layer's products first, after which its activations are spent.
-        self._define([x for x in t.in_order(reversed(news)) if x.op == "dot"])
+        self._define([x for x in t.in_order(reversed(news)) if x.op in PRODUCTS])
         self._define([x for x in order if not x.is_elementwise and x.op != "gather"])
         self.barrier = len(self.stages)
         self._define(sorted(order, key=lambda x: x.size))  # scalars before the loops that use them
@@ -184,8 +184,8 @@ class _Scheduler:
                 if place.op != "alias":
                     self._place(self.formulas.assignment(place, arg))
             return self._append(x)
-        if x.op == "dot":
-            position = tuple(t.Walk(0, 1, axis) for axis in range(3))
+        if x.op in PRODUCTS:
+            position = tuple(t.walks_from(x.ndim, 0, 0))
             return self._append(Product(x, [self.formulas.read(arg, position) for arg in x.args]))
         return self._place(self.formulas.definition(x))
 

@@ -19,7 +19,7 @@ from .storage import Address, Storage
 
 _CYCLES = {"divide": 4, "sqrt": 5, "libm": 160, "quotient": 80, "fill": 0}
 _BAND_ROWS, _BAND_ELEMENTS, _CACHED_ELEMENTS = 8, 2048, 32768
-_MOST_PIECES = 16
+MOST_PIECES = 16
 PIECE = -1  # as an axis
 
 
@@ -176,7 +176,7 @@ def _plan_loop(
     if not (levels and levels[0].reduced):
         return [kernel]
     # The pieces decide the order of a sum, so their number mustn't depend on the threads.
-    pieces = machine._replace(threads=_MOST_PIECES, worth_a_thread=WORTH_A_THREAD).parts(
+    pieces = machine._replace(threads=MOST_PIECES, worth_a_thread=WORTH_A_THREAD).parts(
         cycles, units
     )
     pieces = 1 << (pieces.bit_length() - 1)
@@ -201,6 +201,20 @@ def _in_pieces(kernel: LoopKernel, pieces: int) -> list[LoopKernel]:
         replace(kernel, cells=cells, stores=stores, pieces=pieces),
         LoopKernel(cells, joins, [Level(PIECE, count, True)], None, 1, 1, 1),
     ]
+
+
+def sum_of_pieces(
+    totals: Cell, pieces: int, target: Cell, like: Tensor, machine: Machine
+) -> LoopKernel:
+    """Adds up arrays that lie one after another, each laid out as the target is."""
+    item = like.dtype.itemsize
+    steps = (0, item), (1, like.size * item)
+    place, value = (
+        Tensor("load", (), (), like.dtype, Address(i, 0, steps[: i + 1], ())) for i in range(2)
+    )
+    lanes, levels = machine.vector_bytes // item, [Level(0, like.size, False), Level(1, pieces, True)]
+    parts = machine.parts(like.size * pieces / lanes * 4, like.size // (4 * lanes))
+    return LoopKernel([target, totals], [Store(place, value, "add", True)], levels, 0, lanes, 4, parts)
 
 
 def _band(levels: list[Level], vector: Level | None, width: int) -> int | None:

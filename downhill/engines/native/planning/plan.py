@@ -13,6 +13,7 @@ from ..calls import PythonCall
 from ..kinds import Kind
 from ..tensor import Cell, Memory, Tensor, in_order
 from .blocks import Block, Repeat, Serial, with_blocks
+from .contractions import ContractionKernel, plan_contraction
 from .fusion import Halt, Loop, Product, reads_of, schedule
 from .kernels import LoopKernel, LoopPlanner
 from .machine import Machine
@@ -22,7 +23,7 @@ from .rewrites import rewrite
 from .routines import RoutineKernel, plan_routine
 from .storage import Storage, pack
 
-Kernel = Union[LoopKernel, ProductKernel, SerialKernel, RoutineKernel]
+Kernel = Union[LoopKernel, ProductKernel, ContractionKernel, SerialKernel, RoutineKernel]
 # Inside a loop the threads are awake, and rows that one of them wrote are best read by it.
 _WORTH_A_THREAD_IN_A_LOOP = 1000
 
@@ -105,6 +106,8 @@ def _entries(
     for stage in found.stages:
         if isinstance(stage, Loop):
             entries += loops.kernels(stage)
+        elif isinstance(stage, Product) and stage.result.op == "contraction":
+            entries += plan_contraction(stage, storage, machine)
         elif isinstance(stage, Product):
             may_turn = stage.result not in loops.row_major
             kernel = plan_product(stage, storage, machine, may_turn, _constants(stage, loop))

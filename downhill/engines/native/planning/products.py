@@ -33,7 +33,7 @@ class Operand(NamedTuple):
 class ProductKernel:
     """``result[s, i, j] = Σₖ left[s, i, k] right[s, k, j]``, with vectors along j.
 
-    A tile is `height` rows (one fewer after the first `tall` tiles) by a panel of `width` columns.
+    A tile is `height` rows (or one fewer) by a panel of `width` columns.
     The sum runs in blocks of `depth`. Operands marked as packed are first copied, block by block,
     into the order in which they are read: `panels_per_block` panels, or all the part's tiles.
     The last two cells hold the result and, for each part, `scratch` bytes for those copies.
@@ -49,7 +49,6 @@ class ProductKernel:
     shape: tuple[int, int, int, int]  # stack, rows, inner, columns
     lanes: int
     tiles: int
-    tall: int
     height: int
     panels: int
     width: int
@@ -142,7 +141,6 @@ def plan_product(
         (stack, rows, inner, columns),
         lanes,
         tiles,
-        rows - tiles * (height - 1),
         height,
         panels,
         width,

@@ -1,7 +1,7 @@
 """Which tensors are stored, and each stored one as a scalar formula in a loop.
 
-In a formula, a ``load`` reads a stored tensor or a source: its `attr` is that tensor and a `Walk`
-or None for each axis, as for a gather. An ``iota`` counts along the loop's axes.
+In a formula, a ``load`` reads a stored tensor or a source: its `attr` is that tensor and a `Walk`,
+`Strides` or None for each axis, as for a gather. An ``iota`` counts along the loop's axes.
 """
 
 from __future__ import annotations
@@ -9,7 +9,9 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Union
+from typing import NamedTuple, Union
+
+import numpy as np
 
 from .. import tensor as t
 from ..kinds import Kind
@@ -18,7 +20,15 @@ from .elementary import expand
 
 Position = tuple[Union[Walk, Tensor], ...]
 _CHEAP = frozenset(["add", "subtract", "multiply", "negative", "cast"])
+PRODUCTS = ("dot", "contraction")
 _DEEPEST = 48  # operations in a row, which bounds the recursion
+
+
+class Strides(NamedTuple):
+    """A position that moves along several of the loop's axes, as that in a window does."""
+
+    start: int
+    steps: tuple[tuple[int, int], ...]
 
 
 @dataclass(eq=False)
@@ -67,7 +77,7 @@ def choose_stored(roots: Sequence[Tensor]) -> set[Tensor]:
     order = t.in_order(roots)
     stored = {x for x in order if x.kind is Kind.STORED or x.op == "copy"}
     for x in order:
-        for arg in x.args if x.op == "dot" else ():
+        for arg in x.args if x.op in PRODUCTS else ():
             while _is_in_place(arg):
                 arg = arg.args[0]
             stored.update([arg] if arg.kind is not Kind.PLACED else [])
@@ -92,11 +102,11 @@ def choose_stored(roots: Sequence[Tensor]) -> set[Tensor]:
 
 
 def _is_in_place(x: Tensor) -> bool:
-    """Whether `x` is a view, or one that a number in memory moves, as a loop's row is."""
+    """Whether `x` is a view, windows, or moved by a number in memory, as a loop's row is."""
     if x.op != "gather" or x.is_view:
         return x.is_view
     indices = (index.args[0] if index.is_view else index for index in x.args[1:])
-    return all(index.op == "source" and not index.ndim and not index.args for index in indices)
+    return all(i.op == "iota" or (i.op == "source" and not i.ndim and not i.args) for i in indices)
 
 
 def _is_free(x: Tensor) -> bool:
@@ -141,8 +151,11 @@ class Formulas:
         return self._known[x, position]
 
     def load(self, x: Tensor, position: Position) -> Tensor:
-        walks = tuple(p if isinstance(p, Walk) else None for p in position)
-        args = [p for p in position if isinstance(p, Tensor)]
+        walks = tuple(
+            p if isinstance(p, Walk) else Strides(*p.attr) if p.op == "iota" else None
+            for p in position
+        )
+        args = [p for p, walk in zip(position, walks) if isinstance(p, Tensor) and not walk]
         if x.op == "source":
             args += [self.read(arg, ()) for arg in x.args]
         return Tensor("load", args, (), x.dtype, (x, walks))
@@ -151,7 +164,7 @@ class Formulas:
         if x.op == "fill":
             return t.fill(x.value, x.dtype)
         if x.op == "iota":
-            return _count(x, position)
+            return _linear(x.attr[0], zip(x.attr[1], position), x.dtype)
         if x.op == "gather":
             return self.read(x.args[0], self._follow(x.attr, x.args[1:], position))
         args = [self.read(arg, position) for arg in x.args]
@@ -170,7 +183,7 @@ class Formulas:
             elif isinstance(outer := position[walk.axis], Walk):
                 followed.append(walk.after(outer))
             else:
-                followed.append(outer * walk.step + walk.start)
+                followed.append(_linear(walk.start, [(walk.step, outer)], outer.dtype))
         return tuple(followed)
 
 
@@ -178,15 +191,18 @@ def _broadcast(x: Tensor, position: Position) -> Position:
     return tuple(p if n != 1 else Walk(0) for n, p in zip(x.shape, position))
 
 
-def _count(x: Tensor, position: Position) -> Tensor:
-    offset, coefficients = x.attr
+def _linear(offset: int, terms: Iterable[tuple[int, Walk | Tensor]], dtype: np.dtype) -> Tensor:
+    """`offset` plus multiples of positions, with as much as can be in one ``iota``."""
     steps: Counter[int] = Counter()
-    looked_up = t.fill(0, x.dtype)
-    for coefficient, p in zip(coefficients, position):
-        if isinstance(p, Tensor):
-            looked_up = looked_up + t.cast(p, x.dtype) * coefficient
+    looked_up = t.fill(0, dtype)
+    for factor, p in (term for term in terms if term[0]):
+        if isinstance(p, Tensor) and p.op != "iota":
+            looked_up = looked_up + t.cast(p, dtype) * factor
         else:
-            offset += coefficient * p.start
-            if p.axis is not None and coefficient:
-                steps[p.axis] += coefficient * p.step
-    return Tensor("iota", (), (), x.dtype, (offset, tuple(sorted(steps.items())))) + looked_up
+            start, own = p.attr if isinstance(p, Tensor) else (p.start, p.steps)
+            offset += factor * start
+            for axis, step in own:
+                steps[axis] += factor * step
+    if not steps and looked_up.op != "fill":
+        return looked_up + offset
+    return Tensor("iota", (), (), dtype, (offset, tuple(sorted(steps.items())))) + looked_up

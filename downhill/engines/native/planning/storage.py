@@ -74,8 +74,8 @@ class Storage:
         x, walks = load.attr
         steps: Counter[int] = Counter()
         for walk, stride in zip(walks, self.memory(x).strides):
-            if walk and walk.axis is not None:
-                steps[walk.axis] += walk.step * stride
+            for axis, step in walk.steps if walk else ():
+                steps[axis] += step * stride
         return steps
 
     def addressed(self, formulas: Iterable[Tensor], cells: list[Cell]) -> dict[Tensor, Tensor]:
