@@ -39,10 +39,7 @@ def applies(runner: str, work: Workload) -> bool:
 def time_runner(name: str, runner: str) -> dict:
     work = WORKLOADS[name]
     if work.model in STRUCTURED:
-        peers = {"optax": structured.with_optax, "torch": structured.with_torch}
-        variants = [
-            peers[runner](work) if runner in peers else structured.ours(work, RUNNERS[runner])
-        ]
+        variants = structured.variants(work, RUNNERS[runner])
     elif runner in OURS:
         variants = [interface.ours(work, RUNNERS[runner])]
     elif runner == "original":

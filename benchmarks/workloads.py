@@ -96,6 +96,10 @@ MAIN += [
     _structured("gp-100", "gaussian_process", (3,), 100, 40, 2, "float64"),
     _structured("gp-500", "gaussian_process", (3,), 500, 4, 2, "float64"),
     _structured("ode", "ode", (400,), 1, 100, 1, "float64"),
+    _structured("cnn-small", "small_cnn", (28, 5, 16, 32), 64, 10, 2),
+    _structured("cnn-wide", "wide_cnn", (32, 32, 64, 64, 128), 16, 2, 1.5),
+    _structured("resnet", "residual_net", (32, 32, 64, 128), 16, 2, 1.5),
+    _structured("transformer", "transformer", (64, 64, 4), 16, 10, 2),
 ]
 HELD_OUT += [
     _structured("lstm-odd", "lstm", (33, 21, 100), 27, 10, 1.75),
@@ -103,6 +107,10 @@ HELD_OUT += [
     _structured("kalman-odd", "kalman", (150, 7, 3), 1, 4, 4, "float64"),
     _structured("hmm-odd", "hmm", (300, 11), 1, 4, 4, "float64"),
     _structured("gp-odd", "gaussian_process", (5,), 237, 10, 2, "float64"),
+    _structured("cnn-small-odd", "small_cnn", (29, 3, 13, 21), 50, 10, 2),
+    _structured("cnn-wide-odd", "wide_cnn", (22, 40, 40, 75, 90), 19, 2, 1.5),
+    _structured("resnet-odd", "residual_net", (27, 37, 80), 15, 2, 1.5),
+    _structured("transformer-odd", "transformer", (45, 90, 3), 13, 10, 2),
 ]
 WORKLOADS = {work.name: work for work in MAIN + HELD_OUT}
 

@@ -16,12 +16,15 @@ class Model(NamedTuple):
     loss: Callable
     arrays: Callable
 
-    def start(self, work: Workload) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    def start(self, work: Workload, m) -> tuple[list[np.ndarray], list[np.ndarray]]:
         params, data = self.arrays(np.random.default_rng(0), work.steps * work.batch, *work.sizes)
         typed = [
             [x.astype(work.dtype) if x.dtype.kind == "f" else x for x in xs]
             for xs in (params, data)
         ]
+        if m.space == (2, 3):
+            for xs, order in zip(typed, [(3, 2, 0, 1), (0, 3, 1, 2)]):
+                xs[:] = [x.transpose(order).copy() if x.ndim == 4 else x for x in xs]
         return typed[0], typed[1]
 
 
@@ -146,3 +149,75 @@ def ode(m, sizes, p, series):
 
     zero = m.zeros((), series)
     return m.fold(step, series[0], [zero + 1, zero + 1, zero])[2] / sizes[0]
+
+
+def _image_arrays(rng, rows, size, shapes):
+    params = [x for shape in shapes for x in (_weights(rng, *shape), np.zeros(shape[-1]))]
+    images = rng.standard_normal((rows, size, size, shapes[0][2]), "float32")
+    return params, [images, rng.integers(10, size=rows)]
+
+
+def _digits(rng, rows, size, taps, first, second):
+    left = ((size - taps + 1) // 2 - taps + 1) // 2
+    shapes = (taps, taps, 1, first), (taps, taps, first, second), (left * left * second, 10)
+    return _image_arrays(rng, rows, size, shapes)
+
+
+@model(_digits)
+def small_cnn(m, sizes, p, x, y):
+    for w, b in (p[:2], p[2:4]):
+        x = m.max_pool(m.relu(m.convolve(x, w, b, 0)))
+    return cross_entropy(m, m.flat(x) @ p[4] + p[5], y)
+
+
+def _stages(rng, rows, size, *widths):
+    shapes = [(3, 3, a, b) for a, b in zip((3, *widths), widths)]
+    left = size >> (len(widths) // 2)
+    return _image_arrays(rng, rows, size, [*shapes, (left * left * widths[-1], 10)])
+
+
+@model(_stages)
+def wide_cnn(m, sizes, p, x, y):
+    """Pooling follows every second convolution."""
+    for i in range(len(sizes) - 1):
+        x = m.relu(m.convolve(x, *p[2 * i : 2 * i + 2], 1))
+        x = m.max_pool(x) if i % 2 else x
+    return cross_entropy(m, m.flat(x) @ p[-2] + p[-1], y)
+
+
+def _blocks(rng, rows, size, *widths):
+    shapes = [(3, 3, c, b) for a, b in zip((3, *widths), widths) for c in (a, b, b)]
+    params, data = _image_arrays(rng, rows, size, [*shapes, (widths[-1], 10)])
+    return [*params, *(np.ones(shape[-1]) for shape in shapes)], data
+
+
+@model(_blocks)
+def residual_net(m, sizes, p, x, y):
+    """Each stage is a convolution, with a stride after the first, and a residual block."""
+    count = 3 * (len(sizes) - 1)
+
+    def layer(x, i, stride=1):
+        return m.batch_norm(m.convolve(x, p[2 * i], None, 1, stride), p[i - count], p[2 * i + 1])
+
+    for i in range(0, count, 3):
+        x = m.relu(layer(x, i, 2 if i else 1))
+        x = m.relu(x + layer(m.relu(layer(x, i + 1)), i + 2))
+    return cross_entropy(m, x.mean(m.space) @ p[2 * count] + p[2 * count + 1], y)
+
+
+def _tokens(rng, rows, length, width, heads):
+    shapes = [(width, width)] * 4 + [(width, 4 * width), (4 * width, width), (width, 10)]
+    params = [*(_weights(rng, *shape) for shape in shapes), np.zeros(4 * width)]
+    params += [np.ones(width), np.zeros(width), np.ones(width), np.zeros(width)]
+    return params, [rng.standard_normal((rows, length, width)), rng.integers(10, size=rows)]
+
+
+@model(_tokens)
+def transformer(m, sizes, p, x, y):
+    length, width, heads = sizes
+    h = m.layer_norm(x, *p[8:10])
+    split = (m.dot(h, w).reshape((-1, length, heads, width // heads)) for w in p[:3])
+    mixed = m.attend(*(z.swapaxes(1, 2) for z in split), (width // heads) ** -0.5)
+    x = x + m.dot(mixed.swapaxes(1, 2).reshape((-1, length, width)), p[3])
+    x = x + m.dot(m.relu(m.dot(m.layer_norm(x, *p[10:]), p[4]) + p[7]), p[5])
+    return cross_entropy(m, x.mean(1) @ p[6], y)

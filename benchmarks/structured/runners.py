@@ -6,7 +6,7 @@ It does its imports before it returns, so that the wait for the first step leave
 from __future__ import annotations
 
 import importlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 
 import numpy as np
@@ -21,7 +21,8 @@ def ours(work: Workload, name: str) -> Iterator[float]:
     import downhill
 
     library, module = importlib.import_module(name), getattr(modules, f"for_{name}")()
-    values, data = MODELS[work.model].start(work)
+    values, data = MODELS[work.model].start(work, module)
+    library.config.floatX = work.dtype
     require_native_engine()
 
     def epochs() -> Iterator[float]:
@@ -36,14 +37,15 @@ def ours(work: Workload, name: str) -> Iterator[float]:
     return epochs()
 
 
-def with_optax(work: Workload) -> Iterator[float]:
+def with_optax(work: Workload, scanned: bool = True) -> Iterator[float]:
     import jax
     import optax
 
     jax.config.update("jax_enable_x64", work.dtype == "float64")
-    loss = partial(MODELS[work.model].loss, modules.for_jax(), work.sizes)
+    module = modules.for_jax()
+    loss = partial(MODELS[work.model].loss, module, work.sizes)
     rule = optax.adam(work.rate, BETA1, BETA2, EPSILON)
-    params, data = MODELS[work.model].start(work)
+    params, data = MODELS[work.model].start(work, module)
     params, data = jax.device_put(
         (params, [x.reshape(work.steps, work.batch, *x.shape[1:]) for x in data])
     )
@@ -60,7 +62,19 @@ def with_optax(work: Workload) -> Iterator[float]:
             carry, values = jax.block_until_ready(epoch(carry, data))
             yield np.asarray(values).mean()
 
-    return epochs()
+    def stepwise() -> Iterator[float]:
+        """XLA runs large products and convolutions faster outside a loop."""
+        jitted, carry = jax.jit(step, donate_argnums=0), (params, rule.init(params))
+        while True:
+            values = []
+            for batch in batches:
+                carry, value = jitted(carry, batch)
+                values.append(value)
+            jax.block_until_ready(carry)
+            yield np.mean(jax.device_get(values))
+
+    batches = [] if scanned else list(zip(*data))
+    return epochs() if scanned else stepwise()
 
 
 def with_torch(work: Workload) -> Iterator[float]:
@@ -69,11 +83,17 @@ def with_torch(work: Workload) -> Iterator[float]:
     from ..runners.with_torch import RULES
 
     torch.set_flush_denormal(True)
-    loss = partial(MODELS[work.model].loss, modules.for_torch(), work.sizes)
-    values, data = MODELS[work.model].start(work)
-    params = [torch.tensor(value, requires_grad=True) for value in values]
+    module = modules.for_torch()
+    loss = partial(MODELS[work.model].loss, module, work.sizes)
+    values, data = MODELS[work.model].start(work, module)
+
+    def tensor(array: np.ndarray) -> torch.Tensor:
+        layout = torch.channels_last if array.ndim == 4 else torch.contiguous_format
+        return torch.tensor(array).to(memory_format=layout)
+
+    params = [tensor(value).requires_grad_() for value in values]
     rule = RULES["adam"](params, work.rate)
-    batches = list(zip(*(torch.from_numpy(x).split(work.batch) for x in data)))
+    batches = list(zip(*(tensor(x).split(work.batch) for x in data)))
 
     def step(batch) -> float:
         rule.zero_grad()
@@ -83,3 +103,13 @@ def with_torch(work: Workload) -> Iterator[float]:
         return value.item()
 
     return iter(lambda: np.mean(list(map(step, batches))), None)
+
+
+def variants(work: Workload, framework: str) -> Iterable[Iterator[float]]:
+    """The ways to train with a framework. The fastest counts."""
+    if framework == "optax":
+        # In `lax.scan`, a step with convolutions takes many times as long.
+        has_images = work.model in ("small_cnn", "wide_cnn", "residual_net")
+        ways = [False] if has_images else [True, False] if work.steps <= 20 else [True]
+        return (with_optax(work, scanned) for scanned in ways)
+    return [with_torch(work) if framework == "torch" else ours(work, framework)]

@@ -394,9 +394,14 @@ def reshape(x: Tensor, shape: Sequence[int]) -> Tensor:
         if all(found == wanted or n == 1 for found, wanted, n in steps):
             memory = memory._replace(strides=row_major(shape, x.dtype.itemsize))
             return Tensor("result", base.args, shape, x.dtype, memory)
-    if x.op == "reshape":
+    if x.op == "reshape" or (base is not x and x.size == base.size and _keeps_order(x)):
         return reshape(x.args[0], shape)
     return Tensor("reshape", (x,), shape, x.dtype)
+
+
+def _keeps_order(view: Tensor) -> bool:
+    moving = [walk for walk in view.attr if walk.axis is not None]
+    return moving == [Walk(0, 1, axis) for axis, n in enumerate(view.shape) if n > 1]
 
 
 def viewed(memory: Memory, walks: Sequence[Walk], ndim: int) -> Memory:

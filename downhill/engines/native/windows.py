@@ -184,4 +184,6 @@ def correlate_transposed(
         phase = phase * w.stride + table(rest, y.ndim, axis)
         indices.append(table(quotient, y.ndim, axis))
     others = [None if axis in windows else Walk(0, 1, axis) for axis in range(y.ndim)]
-    return t.gather(joined, [None, *others], _resized(phases[0], windows, "size"), [phase, *indices])
+    return t.gather(
+        joined, [None, *others], _resized(phases[0], windows, "size"), [phase, *indices]
+    )

@@ -76,7 +76,9 @@ class Panel(NamedTuple):
     def load(self, pointer: str, step: int | None = None) -> list[Value]:
         """A row whose elements are `step` apart, or by default a packed one of whole vectors."""
         f, dtype, lanes, valid = self
-        starts = (f.offset(pointer, v * lanes * (step or dtype.itemsize)) for v in range(len(valid)))
+        starts = (
+            f.offset(pointer, v * lanes * (step or dtype.itemsize)) for v in range(len(valid))
+        )
         if step is None or step == dtype.itemsize:
             return [f.load(start, dtype, lanes, step and n) for start, n in zip(starts, valid)]
         return [
@@ -105,5 +107,7 @@ class Panel(NamedTuple):
             row, v = divmod(i, len(valid))
             place = f.offset(corner, rows[row] + v * lanes * dtype.itemsize)
             if add:
-                total = f.value(f"fadd {total}, {f.load(place, dtype, lanes, valid[v]).name}", total)
+                total = f.value(
+                    f"fadd {total}, {f.load(place, dtype, lanes, valid[v]).name}", total
+                )
             f.store(place, total, valid[v])

@@ -8,10 +8,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from ...program import Unsupported
 from .. import tensor as t
 from ..tensor import Tensor, Walk
-from ..windows import Window, Windows, correlate, correlate_transposed
+from ..windows import Window, Windows, correlate, correlate_transposed, with_margins
 from .context import Context, translates
 from .values import as_tensor
 
@@ -75,6 +77,17 @@ def _for_weights(x: Tensor, y: Tensor, windows: Windows, groups: int = 1) -> Ten
     found = correlate(*operands, {axis: w.swapped() for axis, w in windows.items()}, [0])
     group = x.ndim - 1
     return _without_groups(t.transpose(found, [*windows, group + 1, group, None, group + 2]))
+
+
+@translates("Pad")
+def _pad(context: Context, node: Any, x: Any, widths: Any, *rest: Any) -> Tensor:
+    """PyTensor's own graph for this would write each margin in turn."""
+    if node.op.pad_mode != "constant" or rest[0].size != 1 or not x.size:
+        raise Unsupported("padding that isn't one constant")
+    before, after = np.broadcast_to(context.known(widths), (x.ndim, 2)).T.tolist()
+    x, filling = (as_tensor(y, node.outputs[0].dtype) for y in (x, *rest))
+    shape = list(map(sum, zip(before, x.shape, after)))
+    return with_margins(x, before, shape, t.reshape(filling, ()))
 
 
 def layer_windows(op: Any, sizes: Sequence[int]) -> Windows:

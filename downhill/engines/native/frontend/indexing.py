@@ -28,12 +28,22 @@ def read(context: Context, node: Any, x: Any, *index: Any) -> Any:
     if is_last and whole in context.finals and context.finals[whole].ndim < whole.ndim:
         return padded(context.finals[whole], extents_of(x)[1:])
     selection, extents = _select(context, whole.shape, extents_of(x), entries)
-    if whole in context.crops and (starts := t.corner(selection.walks, selection.shape)):
-        return padded(context.crops[whole](starts, selection.shape), extents)
+    if starts := t.corner(selection.walks, selection.shape):
+        while whole.op == "scatter" and _is_apart(whole, starts, selection.shape):
+            whole = whole.args[0]
+        if whole in context.crops:
+            return padded(context.crops[whole](starts, selection.shape), extents)
     found = t.gather(whole, *selection)
     if found in context.finals and context.finals[found].ndim == found.ndim:
         found = context.finals[found]
     return padded(found, extents)
+
+
+def _is_apart(scatter: Tensor, starts: Sequence[int], shape: t.Shape) -> bool:
+    """Whether a scatter leaves a part of its base as it was."""
+    sizes = scatter.args[1].shape
+    written = t.corner(scatter.attr[1], sizes) or ()
+    return any(a >= b + n or b >= a + m for a, m, b, n in zip(starts, shape, written, sizes))
 
 
 def sliced(context: Context, x: Any, axis: int, start: Tensor, stop: Tensor) -> Any:

@@ -18,7 +18,9 @@ _ARITHMETIC = "Add Sub Neg Abs Sgn Sign Sqr Tanh Sin Cos Maximum Minimum Clip So
 _SIGMOIDS = "Sigmoid ScalarSigmoid"  # translating 1 - sigmoid(x) stabilizes it
 _TESTS = "LT GT LE GE EQ NEQ AND OR Invert"
 _REDUCTIONS = "Sum Max Min Argmax MaxAndArgmax Any All"
-_MOVES = "Identity Cast Second Alloc DimShuffle Reshape Join Split Shape Shape_i SpecifyShape Flatten"
+_MOVES = (
+    "Identity Cast Second Alloc DimShuffle Reshape Join Split Shape Shape_i SpecifyShape Flatten"
+)
 _AROUND_LOOPS = "Scan AllocEmpty Rebroadcast MakeVector ScalarFromTensor TensorFromScalar"
 _PLAIN = frozenset(
     f"{_AROUND_LOOPS} {_ARITHMETIC} {_SIGMOIDS} {_TESTS} {_REDUCTIONS} {_MOVES}".split()

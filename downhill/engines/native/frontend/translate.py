@@ -124,8 +124,10 @@ def _translate(context: Context, node: Any, args: list[Any]) -> list[Any]:
     library = context.library
     name = library.operation(node)
     name = name.rpartition(".")[2] if name.endswith(_FOREIGN) else name
-    inner = None if name in TRANSLATIONS else library.inner_graph(node)
-    if inner is not None:
+    if (inner := library.inner_graph(node)) is not None:
+        if name in TRANSLATIONS and not any(isinstance(x, (Padded, Opaque)) for x in args):
+            with suppress(Unsupported):
+                return _natively(context, node, TRANSLATIONS[name], args, (Sparse,))
         return _walk(context, inner.outputs, dict(zip(inner.inputs, args)))
     ours = "." not in name and all(hasattr(x.type, "dtype") for x in node.outputs)
     # A fill is cheaper than its values, but shapes may be computed from one of integers.

@@ -135,7 +135,9 @@ def plan_contraction(
             for column in (i for i in kept if not steps[turned][i]):
                 rows = [axis(i, turned) for i in kept if i != column and not steps[not turned][i]]
                 stack, columns = result.size // shape[column] // _size(rows), axis(column, turned)
-                for cycles, *tile in _tilings(rows, columns, lanes_for(columns.size), item, machine):
+                for cycles, *tile in _tilings(
+                    rows, columns, lanes_for(columns.size), item, machine
+                ):
                     yield stack * cycles, turned, column, *tile  # type: ignore[misc]
 
     cycles, turned, column, vectors, height = min(options())

@@ -15,7 +15,7 @@ from ..tensor import Cell, Tensor
 from .statements import PRODUCTS, Formulas, Statement, choose_stored
 
 _MOST_STATEMENTS = 24
-_WIDE_PRODUCT = 32  # columns, with which the result may as well be row-major
+_WIDE = 32  # columns, with which an array may as well be row-major
 
 
 @dataclass(eq=False)
@@ -95,7 +95,8 @@ def _with_copies(roots: list[Tensor]) -> list[Tensor]:
         if x.op in ("scatter", "reshape"):
             base = x.args[0]
             if x.op == "reshape":
-                in_place = base.op == "dot" and base.shape[2] >= _WIDE_PRODUCT
+                is_new = base.op == "dot" or (base.is_elementwise and not base.is_view)
+                in_place = is_new and base.shape[-1] >= _WIDE
             else:
                 in_place = base.op in ("scatter", "empty", "join") and users[base] == 1
             if not in_place:

@@ -212,9 +212,14 @@ def sum_of_pieces(
     place, value = (
         Tensor("load", (), (), like.dtype, Address(i, 0, steps[: i + 1], ())) for i in range(2)
     )
-    lanes, levels = machine.vector_bytes // item, [Level(0, like.size, False), Level(1, pieces, True)]
+    lanes, levels = (
+        machine.vector_bytes // item,
+        [Level(0, like.size, False), Level(1, pieces, True)],
+    )
     parts = machine.parts(like.size * pieces / lanes * 4, like.size // (4 * lanes))
-    return LoopKernel([target, totals], [Store(place, value, "add", True)], levels, 0, lanes, 4, parts)
+    return LoopKernel(
+        [target, totals], [Store(place, value, "add", True)], levels, 0, lanes, 4, parts
+    )
 
 
 def _band(levels: list[Level], vector: Level | None, width: int) -> int | None:

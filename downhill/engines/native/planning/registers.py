@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,8 +15,7 @@ from ..tensor import INDEX, Cell, Tensor
 from .statements import Formulas
 from .storage import Storage
 
-import os
-_MOST_ELEMENTS, _MOST_INSTRUCTIONS = 600, int(os.environ.get('MI',700))
+_MOST_ELEMENTS, _MOST_INSTRUCTIONS = 600, int(os.environ.get("MI", 700))
 
 
 class Registers(NamedTuple):
@@ -110,7 +110,9 @@ def _contracted(roots: list[Tensor]) -> dict[Tensor, Tensor]:
     for x in order:
         new[x] = rebuilt(x, [new[arg] for arg in x.args])
         if x.op in ("add", "subtract") and x.dtype.kind == "f":
-            for i in (i for i, arg in enumerate(x.args) if arg.op == "multiply" and users[arg] == 1):
+            for i in (
+                i for i, arg in enumerate(x.args) if arg.op == "multiply" and users[arg] == 1
+            ):
                 (a, b), other = (new[arg] for arg in x.args[i].args), new[x.args[1 - i]]
                 if x.op == "subtract":
                     a, other = (-a, other) if i else (a, -other)

@@ -5,11 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from .. import tensor as t
-from ..rebuilding import substitute
 from ..tensor import Tensor, Walk
-from ..windows import with_margins
 from .sparsity import Rows
-from .sums import as_contraction, terms_of, with_merged_sums
+from .sums import with_better_sums
 
 _LEAST_HALVED = 16384  # elements of a weight matrix
 
@@ -17,18 +15,16 @@ _LEAST_HALVED = 16384  # elements of a weight matrix
 def rewrite(
     outputs: Sequence[Tensor], updates: dict[Tensor, Tensor], in_loop: bool
 ) -> tuple[list[Tensor], dict[Tensor, Tensor]]:
-    roots = substitute(with_merged_sums([*outputs, *updates.values()]), {}, _as_best_product)
+    roots = with_better_sums([*outputs, *updates.values()])
     outputs, updates = roots[: len(outputs)], dict(zip(updates, roots[len(outputs) :]))
     rows = Rows()
     new: dict[Tensor, Tensor] = {}
     for x in t.in_order([*outputs, *updates.values()]):
         y = x.with_args(new[arg] for arg in x.args) if x.args else x
-        if x.op == "reduce" and x.attr == ("add", (1,)) and _is_one_per_row(terms_of(x)):
-            y = t.cast(t.reshape(new[terms_of(x).args[1]], x.shape), x.dtype)
+        if x.op == "reduce" and x.attr == ("add", (1,)) and _is_one_per_row(_terms(x)):
+            y = t.cast(t.reshape(new[_terms(x).args[1]], x.shape), x.dtype)
         elif _is_one_per_row(x):
             y = _one_hot(y)
-        elif _has_margins(y):
-            y = with_margins(y.args[1], [w.start for w in y.attr[1]], y.shape, y.args[0].value)
         elif x.op == "scatter" and x.attr[0] == "add" and 2 * x.args[1].size > x.size:
             y = _padded_sum(y)
         elif x.op == "dot" and not in_loop:
@@ -37,11 +33,10 @@ def rewrite(
     return [new[x] for x in outputs], {old: rows.update(old, new[x]) for old, x in updates.items()}
 
 
-def _as_best_product(x: Tensor) -> Tensor:
-    """A product with a vector is limited by memory, and gains more from sharing a loop."""
-    if x.op == "dot" and 1 in (*x.shape[1:], x.args[0].shape[2]):
-        return t.broadcast(t.summed_products(*x.args), x.shape)
-    return as_contraction(x)
+def _terms(total: Tensor) -> Tensor:
+    """What a sum adds up, before any widening."""
+    (x,) = total.args
+    return x.args[0] if x.op == "cast" and x.dtype == "float64" else x
 
 
 def _is_one_per_row(x: Tensor) -> bool:
@@ -59,15 +54,6 @@ def _one_hot(x: Tensor) -> Tensor:
     values, columns = (t.transpose(arg, [0, None]) for arg in x.args[1:])
     chosen = t.equal(t.positions(x.shape, 1, "int32"), t.cast(columns, "int32"))
     return t.broadcast(t.where(chosen, values, 0), x.shape)
-
-
-def _has_margins(x: Tensor) -> bool:
-    """Whether `x` is an image with a constant around it, and whole rows of channels."""
-    if x.op != "scatter" or x.args[0].op != "fill" or (x.attr[0] == "add" and x.args[0].value):
-        return False
-    values = x.args[1]
-    is_most = x.ndim > 2 and x.shape[-1:] == values.shape[-1:] and 4 * values.size > x.size
-    return is_most and t.corner(x.attr[1], values.shape) is not None
 
 
 def _padded_sum(x: Tensor) -> Tensor:

@@ -20,6 +20,8 @@ from .elementary import expand
 
 Position = tuple[Union[Walk, Tensor], ...]
 _CHEAP = frozenset(["add", "subtract", "multiply", "negative", "cast"])
+_COSTS = {**dict.fromkeys([*_CHEAP, "maximum", "minimum"], 1), "divide": 4}
+_LARGE, _MOST_COST, _MOST_REPEATS = 100_000, 8, 8
 PRODUCTS = ("dot", "contraction")
 _DEEPEST = 48  # operations in a row, which bounds the recursion
 
@@ -81,13 +83,17 @@ def choose_stored(roots: Sequence[Tensor]) -> set[Tensor]:
             while _is_in_place(arg):
                 arg = arg.args[0]
             stored.update([arg] if arg.kind is not Kind.PLACED else [])
+        if x.op == "reshape":
+            stored.add(x.args[0])
         if x.op == "block":
             read = (arg for arg, place in zip(x.args, x.attr.places) if place.op == "alias")
             stored.update(arg for arg in read if arg.kind is not Kind.PLACED)
+    quick = _quicker_than_memory(order, stored)
     evaluations = Counter({root: root.size for root in roots})
     depth: Counter[Tensor] = Counter()
     for x in reversed(order):
-        wasteful = evaluations[x] > x.size and not _is_free(x)
+        allowed = x.size * (_MOST_REPEATS if x in quick else 1)
+        wasteful = evaluations[x] > allowed and not _is_free(x)
         if x.args and x.op != "source" and (wasteful or depth[x] > _DEEPEST):
             stored.add(x)
         for i, arg in enumerate(x.args):
@@ -99,6 +105,21 @@ def choose_stored(roots: Sequence[Tensor]) -> set[Tensor]:
                 count = x.size if x.is_elementwise or x.op == "gather" else arg.size
             evaluations[arg] += count * (arg not in x.args[:i])
     return stored
+
+
+def _quicker_than_memory(order: Sequence[Tensor], stored: set[Tensor]) -> set[Tensor]:
+    """Large arrays that are a few operations on one other: a bias, a scale, a rectifier."""
+    origins: dict[Tensor, tuple[Tensor, int]] = {}  # that array, and the cost
+    for x in (x for x in order if x.size >= _LARGE):
+        large = {arg for arg in x.args if 8 * arg.size > x.size}
+        if x in stored or x.kind is Kind.PLACED:
+            origins[x] = x, 0
+        elif (x.is_view or x.op in _COSTS) and large <= origins.keys():
+            arrays = {origins[arg][0] for arg in large}
+            cost = _COSTS.get(x.op, 0) + sum(origins[arg][1] for arg in large)
+            if len(arrays) == 1 and cost <= _MOST_COST and x.dtype.itemsize >= 4:
+                origins[x] = arrays.pop(), cost
+    return set(origins)
 
 
 def _is_in_place(x: Tensor) -> bool:
