@@ -3,25 +3,22 @@
 from __future__ import annotations
 
 import ctypes
-import sys
-from contextlib import nullcontext
-from functools import cache
+from math import prod
 from threading import get_ident
-from time import perf_counter
 from typing import Any
 
 import numpy as np
 
+from ....cores import blas_limit, blas_threads_for
 from ..planning.machine import Machine
 from ..planning.plan import Jump, Pause, plan
+from ..planning.routines import RoutineKernel
 from ..tensor import Cell, Tensor
 from .arena import Arena
 from .compiler import compiler
 from .driver import JUMP, Control, driver_for
 from .inputs import Slot
 from .threads import ThreadTuner, thread_count
-
-_WORTH_BLAS_THREADS = 1 << 20  # elements in a call's arguments
 
 
 class Executable:
@@ -60,14 +57,24 @@ class Executable:
         self._parts = max((k.parts for k in kernels), default=1)
         self._tuner = ThreadTuner(self._parts)
         self._calls_python = any(isinstance(e, Pause) and e.call for e in entries)
+        handed_out = max(map(_elements_for_blas, entries), default=0)
+        self._blas_threads = handed_out and blas_threads_for(handed_out)
 
     def run(self, control: Control, steps: int) -> bool:
         """Run from ``control.step`` up to `steps`. False if a step halted before that."""
+        if not self._blas_threads:
+            return self._run(control, steps)
+        with blas_limit(self._blas_threads):
+            return self._run(control, steps)
+
+    def _run(self, control: Control, steps: int) -> bool:
         if self._thread != get_ident() or self._arena.address != self._arena_address:
             self._take_arena()
         control.resume = control.first = self._first
         control.end, control.steps = self._end, steps
-        start, first = perf_counter(), control.step
+        first = control.step
+        if self._parts > 1:
+            self._tuner.start()
         while paused := self._driver.run(control, self._tuner.threads):
             pause: Any = self.plan.entries[(paused - self._first) // self._stride]
             if pause.call is None:
@@ -75,7 +82,7 @@ class Executable:
             self._call(pause)
             control.resume = paused + self._stride
         if self._parts > 1:
-            self._tuner.observe(perf_counter() - start, steps - first)
+            self._tuner.stop(steps - first)
         return True
 
     def _take_arena(self) -> None:
@@ -97,10 +104,7 @@ class Executable:
         views = self._views[pause]
         count = len(views) - len(pause.call.results)
         args = [view.copy() for view in views[:count]]  # the operation may keep them
-        # BLAS threads would spin on, and crowd out ours.
-        alone = self._parts > 1 and sum(x.size for x in args) < _WORTH_BLAS_THREADS
-        limit = _blas("scipy.linalg" in sys.modules).limit(limits=1) if alone else nullcontext()
-        with limit, np.errstate(all="ignore"):
+        with np.errstate(all="ignore"):
             for view, result in zip(views[count:], pause.call.function(*args)):
                 view[...] = result
 
@@ -111,9 +115,10 @@ def _address_for(cell: Cell) -> ctypes.c_int64:
     return ctypes.c_int64(0 if cell.array is None else cell.array.ctypes.data)
 
 
-@cache
-def _blas(with_scipy: bool) -> Any:
-    """The libraries that are loaded. SciPy brings one of its own."""
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController().select(user_api="blas")
+def _elements_for_blas(entry: Any) -> int:
+    """How many an entry hands to code that may use BLAS."""
+    if isinstance(entry, Pause) and entry.call:
+        return sum(x.size for x in entry.operands[: len(entry.operands) - len(entry.call.results)])
+    if isinstance(entry, RoutineKernel) and entry.routine.name == "lu" and entry.routine.option:
+        return prod(entry.operands[0].shape[1:])
+    return 0
