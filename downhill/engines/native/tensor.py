@@ -252,8 +252,8 @@ def _simplify(op: str, args: list[Tensor], dtype: np.dtype) -> Tensor | None:
         return args[0]
     if values[0] is not None and values[0] == _IDENTITIES.get(op):
         return args[1]
-    if op == "quotient" and None not in values and values[0] >= 0 and values[1] > 0:
-        return fill(values[0] // values[1], dtype)
+    if op == "quotient" and None not in values and values[1] > 0:
+        return fill((values[0] - np.fmod(*values)) // values[1], dtype)
     if op in ("equal", "less_equal") and args[0] is args[1] and args[0].dtype.kind != "f":
         return fill(True, dtype)
     if all(value is not None for value in values) and (op == "cast" or hasattr(np, op)):

@@ -22,10 +22,13 @@ _FEW_TERMS = 16  # which are quicker spelled out than looped over
 
 
 class Window(NamedTuple):
-    """Along an axis of this `size`, tap k of window i is at ``stride i + dilation k - before``."""
+    """A `number` of windows along an axis of this `size`.
+
+    Tap k of window i is at ``stride * i + dilation * k - before``.
+    """
 
     size: int
-    count: int
+    number: int
     taps: int
     stride: int = 1
     dilation: int = 1
@@ -43,11 +46,11 @@ class Window(NamedTuple):
 
     @property
     def reach(self) -> int:
-        return self.stride * (self.count - 1) + self.dilation * (self.taps - 1) + 1
+        return self.stride * (self.number - 1) + self.dilation * (self.taps - 1) + 1
 
     def swapped(self) -> Window:
         """The same places, with a window for each tap."""
-        return Window(self.size, self.taps, self.count, self.dilation, self.stride, self.before)
+        return Window(self.size, self.taps, self.number, self.dilation, self.stride, self.before)
 
 
 #: The windows along some of an array's axes.
@@ -85,7 +88,7 @@ def patches(x: Tensor, windows: Windows, filling: Any = 0) -> Tensor:
     """`x` with a window in place of each position, and their taps along new last axes."""
     before = [windows[axis].before if axis in windows else 0 for axis in range(x.ndim)]
     x = with_margins(x, before, _resized(x, windows, "reach"), filling)
-    shape = (*_resized(x, windows, "count"), *(window.taps for window in windows.values()))
+    shape = (*_resized(x, windows, "number"), *(window.taps for window in windows.values()))
     places = {}
     for tap, (axis, window) in enumerate(windows.items(), x.ndim):
         steps = {axis: window.stride, tap: window.dilation}
@@ -120,8 +123,8 @@ def spread(
     covered, numbers, taps, choices = t.fill(True, bool), {}, [], []
     for extra, (axis, w) in enumerate(windows.items(), len(shape)):
         place = np.arange(w.size)[:, None] + w.before
-        choices.append(min(w.count, w.dilation * (w.taps - 1) // w.stride + 1))
-        number = np.minimum(place // w.stride, w.count - 1) - np.arange(choices[-1])
+        choices.append(min(w.number, w.dilation * (w.taps - 1) // w.stride + 1))
+        number = np.minimum(place // w.stride, w.number - 1) - np.arange(choices[-1])
         tap, between = divmod(place - number * w.stride, w.dilation)
         real = table((number >= 0) & (tap < w.taps) & (between == 0), ndim, axis, extra)
         covered = real if covered.value else covered & real
@@ -168,7 +171,7 @@ def correlate_transposed(
                 walks[axis] = Walk(taps[-1], -w.stride // common, axis)
                 before = (taps[-1] * w.dilation - place) // w.stride
                 along[axis] = Window(
-                    w.count, lengths[axis], len(taps), 1, w.dilation // common, before
+                    w.number, lengths[axis], len(taps), 1, w.dilation // common, before
                 )
         if len(along) < len(windows):
             phases.append(t.fill(0, y.dtype, shape))

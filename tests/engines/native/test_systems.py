@@ -38,7 +38,8 @@ SYSTEMS = {
 def every_kind(a, b):
     wide = loop(lambda row, h: T.tanh(T.dot(h, a) + row), [b.T], [T.zeros_like(b.T)])
     tiny = loop(lambda x, h: T.sin(h) * x, [b[0]], [a[0, 0]])
-    return [*everything(a, b), wide[-1], tiny, T.tan(b).max(0), T.sort(b, 1)]
+    contracted = (a[:, :, None] * b).sum(1)
+    return [*everything(a, b), contracted, wide[-1], tiny, T.tan(b).max(0), T.sort(b, 1)]
 
 
 @pytest.mark.parametrize("system", SYSTEMS)

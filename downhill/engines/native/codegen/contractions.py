@@ -50,7 +50,8 @@ class _Contraction:
         outer, chunk = f.divide(block, terms.across)
         first = f.linear(0, (chunk, terms.length))
         pointers = self._moved(self._moved(pointers, outer, terms.outer), first, [terms.axis])
-        self.block, self.length = block, terms.length
+        self.block = block
+        self.length: Integer = terms.length
         if terms.axis.size % terms.length:
             self.length = f.smaller(terms.length, f.linear(terms.axis.size, (first, -1)))
 
@@ -69,7 +70,8 @@ class _Contraction:
     def _each_term(self, start: _Pointers, panel: Panel, body: Callable, totals: list) -> list:
         """`body` takes pointers into the two operands and the packed panel, and the totals."""
         k = self.k
-        axes, step = [], len(panel.valid) * k.lanes * k.dtype.itemsize
+        axes: list[Axis] = []
+        step = len(panel.valid) * k.lanes * k.dtype.itemsize
         for axis in reversed([k.terms.axis, *k.terms.inner]):
             axes.insert(0, axis._replace(result=step))
             step *= axis.size

@@ -66,13 +66,13 @@ def _layer(x: Tensor, weights: Tensor, windows: Windows, groups: int = 1) -> Ten
 
 
 def _for_inputs(y: Tensor, weights: Tensor, windows: Windows, groups: int = 1) -> Tensor:
-    _require(y.shape[1:], [*(w.count for w in windows.values()), weights.shape[-1]], "outputs")
+    _require(y.shape[1:], [*(w.number for w in windows.values()), weights.shape[-1]], "outputs")
     operands = _in_groups(y, groups, True), _grouped_weights(weights, groups)
     return _without_groups(correlate_transposed(*operands, windows, [y.ndim + 1]))
 
 
 def _for_weights(x: Tensor, y: Tensor, windows: Windows, groups: int = 1) -> Tensor:
-    _require(y.shape[:-1], [x.shape[0], *(w.count for w in windows.values())], "outputs")
+    _require(y.shape[:-1], [x.shape[0], *(w.number for w in windows.values())], "outputs")
     operands = _in_groups(x, groups, False), _in_groups(y, groups, True)
     found = correlate(*operands, {axis: w.swapped() for axis, w in windows.items()}, [0])
     group = x.ndim - 1

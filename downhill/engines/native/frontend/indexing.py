@@ -200,7 +200,8 @@ def _range(context: Context, entry: slice, room: int, extent: Extent) -> tuple:
     step = 1 if entry.step is None else context.known(entry.step)
     ends = [None if x is None else context.elements(x).item() for x in (entry.start, entry.stop)]
     if not extent and all(x is None or x.op == "fill" for x in ends):
-        steps = range(room)[slice(*(x and int(x.value) for x in ends), step)]
+        first, last = (x and int(x.value) for x in ends)
+        steps = range(room)[first:last:step]
         return steps.start, step, len(steps), None
     size = extent or t.fill(room, t.INDEX)
     low, high = (t.fill(0, t.INDEX), size) if step > 0 else (t.fill(-1, t.INDEX), size - 1)

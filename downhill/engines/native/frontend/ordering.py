@@ -27,8 +27,8 @@ def _moved(x: Tensor, axis: int, to: int) -> Tensor:
 def cumulative(op: str, x: Tensor, axis: int) -> Tensor:
     length = x.shape[axis]
     if length <= _UNROLLED:
-        rows = (t.part(x, axis, i, 1) for i in range(length))
-        return t.concatenate([*accumulate(rows, lambda a, b: apply(op, a, b))] or [x], axis)
+        terms = (t.part(x, axis, i, 1) for i in range(length))
+        return t.concatenate([*accumulate(terms, lambda a, b: apply(op, a, b))] or [x], axis)
     loop, rows = Loop(length), _moved(x, axis, 0)
     total = loop.carry(t.fill(op == "multiply", x.dtype, rows.shape[1:]))
     loop.close({total: apply(op, total, loop.row(rows))})

@@ -176,7 +176,8 @@ def _reshape(context: Context, node: Any, x: Any, *shape: Any) -> Any:
     inner = [*(extents_of(x)[i] for i in before[1:]), *(extents[i] for i in after[1:])]
     if not any(inner) and prod(rooms) == whole.size:
         return padded(t.reshape(whole, rooms), extents)
-    flat, indices = t.fill(0, t.INDEX, [1] * len(new)), []
+    flat = t.fill(0, t.INDEX, [1] * len(new))
+    indices: list[Tensor] = []
     for axis in after:
         flat = flat * new[axis] + t.positions(rooms, axis)
     for axis in reversed(before):

@@ -82,7 +82,7 @@ def _ml_from_patches(context: Context, node: Any, y: Any, *sizes: Any) -> Tensor
     (y,), taps = _floats(y), range(len(sizes) + 1, 2 * len(sizes) + 1)
     shape = (y.shape[0], *map(context.known, sizes), y.shape[-1])
     windows = layer_windows(node.op, shape[1:-1])
-    if y.shape[1:-1] != (*(w.count for w in windows.values()), *node.op.kernel_size):
+    if y.shape[1:-1] != (*(w.number for w in windows.values()), *node.op.kernel_size):
         raise ValueError(f"patches of shape {y.shape} don't make an array of shape {shape}")
     return _shared_out(t.transpose(y, [*range(taps[0]), y.ndim - 1, *taps]), windows, shape)
 
@@ -109,7 +109,7 @@ def _averaged(y: Tensor, windows: Windows, mode: str) -> Tensor:
         return y
     counts = np.ones((), y.dtype)
     for w in windows.values():
-        starts = np.arange(w.count) * w.stride - w.before
+        starts = np.arange(w.number) * w.stride - w.before
         margin = w.before * (mode == "average_inc_pad")
         inside = np.minimum(starts + w.taps, w.size + margin) - np.maximum(starts, -margin)
         counts = np.multiply.outer(counts, inside.astype(y.dtype))

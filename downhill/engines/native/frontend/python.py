@@ -115,8 +115,10 @@ def _passed(context: Context, value: Any, variable: Any) -> tuple[list[Tensor], 
         return parts, lambda arrays: _matrix(value.shape, variable.type.format, *islice(arrays, 4))
     if isinstance(value, slice):
         ends = [value.start, value.stop, value.step]
-        parts = [_passed(context, x, x) if not isinstance(x, Tensor) else ([x], next) for x in ends]
-        return [x for some, _ in parts for x in some], lambda a: slice(*(f(a) for _, f in parts))
+        each: list = [
+            ([x], next) if isinstance(x, Tensor) else _passed(context, x, x) for x in ends
+        ]
+        return [x for some, _ in each for x in some], lambda a: slice(*(f(a) for _, f in each))
     if isinstance(value, np.ndarray) and not context.library.is_dense(variable):
         return [], lambda arrays: value[()]
     return [], lambda arrays: value

@@ -171,14 +171,14 @@ def _loop_results(
             inside[x] = t.fill(0, x.dtype, x.shape)
     body = dict(zip(roots, substitute(roots, inside, rewrite)))
     outputs = {place: body[x] for place, x in writes.items()}
-    following = {inside[c]: body[x] for c, (_, x) in recurrences.items()}
-    updates = {inside[c]: following[inside[c]] for c in recurrences if c not in kept}
+    nexts = {inside[c]: body[x] for c, (_, x) in recurrences.items()}
+    updates = {inside[c]: nexts[inside[c]] for c in recurrences if c not in kept}
     for condition in until:
         updates[stop] = t.where(body[condition], position + 1, stop)
     block.work = Repeat(position, stop, -1 if loop.backward else 1, outputs, updates)
     if not until:
         starts = {inside[carry]: start[carry] for carry in recurrences}
-        found = in_registers(position, starts, following, outputs, list(updates))
+        found = in_registers(position, starts, nexts, outputs, list(updates))
         if found is not None:
             block.work = Serial(position, stop, block.work.step, found)
 

@@ -37,7 +37,7 @@ def _fma(a: Any, b: Any, c: Any) -> Tensor:
 
 
 def _polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
-    """With the constant term first. A long one is its even and odd parts, which run side by side."""
+    """With the constant term first. The even and odd parts of a long one run side by side."""
     if len(coefficients) > 8:
         even, odd = (_polynomial(x * x, coefficients[first::2]) for first in range(2))
         return _fma(odd, x, even)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ from ..tensor import INDEX, Cell, Tensor
 from .statements import Formulas
 from .storage import Storage
 
-_MOST_ELEMENTS, _MOST_INSTRUCTIONS = 600, int(os.environ.get("MI", 700))
+_MOST_ELEMENTS, _MOST_INSTRUCTIONS = 600, 700
 
 
 class Registers(NamedTuple):
@@ -123,6 +122,6 @@ def _contracted(roots: list[Tensor]) -> dict[Tensor, Tensor]:
 def plan_serial(cells: list[Cell], step: int, body: Registers, storage: Storage) -> SerialKernel:
     pairs = [x for pair in (*body.stores, *body.at_the_end) for x in pair]
     new = storage.addressed([*body.registers, *body.initial, *body.following, *pairs], cells)
-    singles = ([new[x] for x in xs] for xs in body[:3])
-    doubles = ([(new[a], new[b]) for a, b in xs] for xs in (body.stores, body.at_the_end))
-    return SerialKernel(cells, step, Registers(*singles, *doubles))  # type: ignore[call-arg]
+    registers, initial, following = ([new[x] for x in xs] for xs in body[:3])
+    stores, ends = ([(new[a], new[b]) for a, b in xs] for xs in (body.stores, body.at_the_end))
+    return SerialKernel(cells, step, Registers(registers, initial, following, stores, ends))

@@ -130,7 +130,8 @@ class NativeProgram(Program):
             if self._sparse and (variable := self._step.inputs[i]) in self._sparse:
                 if not is_sparse(array):
                     return False
-                likeness.append(self._sparse[variable].hold(array, axes and axes[i], batches))
+                axis = axes[i] if axes else None
+                likeness.append(self._sparse[variable].hold(array, axis, batches))
             elif axes and not (type(array) is np.ndarray and is_supported(array.dtype)):
                 return False
             else:

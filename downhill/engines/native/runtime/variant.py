@@ -68,7 +68,8 @@ class Variant:
         """The values of the step's arrays, after a run."""
         if not (self._sizes or self._boxes):
             return self._arrays
-        found = [x[(*map(slice, self._sizes.get(i, ())), ...)] for i, x in enumerate(self._arrays)]
+        parts: list = [(*map(slice, self._sizes.get(i, ())), ...) for i in range(len(self._arrays))]
+        found = [x[part] for x, part in zip(self._arrays, parts)]
         return [self._boxes[i][0] if i in self._boxes else x for i, x in enumerate(found)]
 
 
