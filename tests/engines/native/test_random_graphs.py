@@ -4,8 +4,11 @@ import os
 
 import numpy as np
 import pytest
-from running import TARGETS, aim_at, assert_same_as_library, in_odd_layout, variable_for
+from running import TARGETS, aim_at, assert_same_as_library, in_odd_layout, loop, variable_for
 from support import T, lib, log_softmax, sigmoid, softmax, softplus
+from test_changing_shapes import Cube
+from test_linalg import cholesky, det, inv, solve, solve_triangular
+from test_loops import LIBRARY, until
 
 GRAPHS = int(os.environ.get("DOWNHILL_TEST_GRAPHS", 60))
 SIZES = [1, 2, 3, 5, 8, 10, 17, 33, 70]
@@ -35,16 +38,21 @@ BINARY = [
 class RandomGraph:
     """Grows a pool of matrices, each with its shape."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, sizes=SIZES, rare=""):
+        """Every third move has a name that starts with `rare`, if that is given."""
         self.rng = np.random.RandomState(seed)
         self.dtypes = [["float32"], ["float64"], ["float32", "float64"]][seed % 3]
         self.inputs, self.arrays = [], []
-        shape = (self.pick(SIZES), self.pick(SIZES))
+        self.sizes, self.depth = sizes, 0
+        shape = (self.pick(sizes), self.pick(sizes))
         self.pool = [(self.floats(*shape), shape)]
-        moves = [name for name in dir(self) if name.startswith("grow_")]
-        for _ in range(self.rng.randint(3, 9)):
-            x, (m, n) = self.pool[-1] if self.rng.rand() < 0.7 else self.pick(self.pool)
-            self.pool.append(getattr(self, self.pick(moves))(x, m, n))
+        for i in range(self.rng.randint(3, 6 if rare else 9)):
+            self.move(rare if rare and i % 3 == 1 else "grow_")
+
+    def move(self, prefix):
+        x, (m, n) = self.pool[-1] if self.rng.rand() < 0.7 else self.pick(self.pool)
+        name = self.pick([name for name in dir(self) if name.startswith(prefix)])
+        self.pool.append(getattr(self, name)(x, m, n))
 
     def pick(self, options):
         return options[self.rng.randint(len(options))]
@@ -74,7 +82,7 @@ class RandomGraph:
         return self.pick(BINARY)(x, other()), (m, n)
 
     def grow_product(self, x, m, n):
-        k = self.pick(SIZES)
+        k = self.pick(self.sizes)
         w = self.floats(n, k) if self.rng.rand() < 0.5 else self.floats(k, n).T
         return T.dot(x, w) / n**0.5, (m, k)
 
@@ -97,7 +105,7 @@ class RandomGraph:
         return self.pick([T.sum, T.max, T.min, T.mean, T.prod])(cube, axis=axis), shape
 
     def grow_join(self, x, m, n):
-        k = self.pick(SIZES)
+        k = self.pick(self.sizes)
         return T.concatenate([x, self.floats(m, k), -x], axis=1), (m, 2 * n + k)
 
     def grow_slice(self, x, m, n):
@@ -108,11 +116,11 @@ class RandomGraph:
         return x[rows, columns], (len(range(m)[rows]), len(range(n)[columns]))
 
     def grow_rows(self, x, m, n):
-        k = self.pick(SIZES)
+        k = self.pick(self.sizes)
         return x[self.indices(m, k)], (k, n)
 
     def grow_columns(self, x, m, n):
-        k = self.pick(SIZES)
+        k = self.pick(self.sizes)
         return x[:, self.indices(n, k)], (m, k)
 
     def grow_table(self, x, m, n):
@@ -131,13 +139,93 @@ class RandomGraph:
     def grow_set(self, x, m, n):
         return T.set_subtensor(x[:, -1], T.cast(self.floats(m), x.dtype)), (m, n)
 
+    def positive_definite(self, x, m, n):
+        x = T.tanh(x)
+        return T.dot(x, x.T) / n + T.eye(m, dtype=x.dtype)
 
-@pytest.mark.parametrize("seed", range(GRAPHS))
-def test_values_and_gradients(seed, monkeypatch):
-    aim_at(monkeypatch, TARGETS[seed % 4])
-    made = RandomGraph(seed)
+    def rare_factor(self, x, m, n):
+        lower = self.pick([True, False])
+        factor = cholesky(self.positive_definite(x, m, n), lower=lower)
+        return solve_triangular(factor, x, lower=lower) + T.log(factor.diagonal()).sum(), (m, n)
+
+    def rare_solve(self, x, m, n):
+        a = (self.positive_definite(x, m, n) + T.tanh(self.floats(m, m)) / (2 * m))[::-1]
+        return self.pick([solve(a, x), T.dot(inv(a), x), x * T.tanh(det(a) / 2**m)]), (m, n)
+
+    def rare_call(self, x, m, n):
+        cubes = Cube()(T.cast(T.tanh(x), "float64").flatten())
+        return T.cast(cubes.reshape((m, n)), x.dtype), (m, n)
+
+    def rare_accumulation(self, x, m, n):
+        axis = self.rng.randint(2)
+        return self.pick([T.cumsum(x, axis) / 4, T.cumprod(1 + T.sin(x) / 9, axis)]), (m, n)
+
+    def rare_branch(self, x, m, n):
+        return LIBRARY.ifelse(x.sum() > self.floats(), T.sin(x), x * T.tanh(x)), (m, n)
+
+    def loop_over_rows(self, x, m, n):
+        return self.looped(x, m, 1, n, lambda row: row[None, :] + T.zeros((1, n), row.dtype)), (
+            m,
+            n,
+        )
+
+    def loop_over_matrices(self, x, m, n):
+        length = self.pick([1, 2, 5])
+        frames = self.floats(length, m, n) + x
+        return self.looped(frames, length, m, n, lambda frame: frame), (m, n)
+
+    def looped(self, sequence, length, m, n, as_matrix):
+        """A loop of random moves, with a state of shape (m, n) for each of a few taps."""
+        dtype, taps = sequence.dtype, self.pick([[-1], [-1], [-2, -1], [-3]][: length + 1])
+        options = self.pick([{}, {}, {"go_backwards": True}, {"truncate_gradient": 2}, {"end": 1}])
+        ends = options.pop("end", None) and sequence.ndim == 3
+        outside, self.depth = self.pool, self.depth + 1
+
+        def step(row, i, *states):
+            *states, total = states
+            row = as_matrix(row)
+            self.pool = [(x, (m, n)) for x in (row, *states, T.tanh(row + sum(states)))]
+            for _ in range(self.rng.randint(4)):
+                self.move(self.pick(["grow_"] * 5 + ["rare_"] * 2 + ["loop_"] * (self.depth < 2)))
+            last, (rows, columns) = self.pool[-1]
+            if (rows, columns) != (m, n):
+                last = T.dot(T.dot(self.floats(m, rows), last), self.floats(columns, n))
+                last = last / (rows * columns) ** 0.5
+            new = T.cast(T.sin(last + states[0] / 2), dtype)
+            outputs = [
+                LIBRARY.conform(new, states[0]),
+                total + T.cast(new.mean(), dtype),
+                new * row,
+            ]
+            return (outputs, until(i + total * 1e-3 > 1.5)) if ends else outputs
+
+        start = T.cast(self.floats(-taps[0], m, n), dtype)
+        start = start[0] if taps == [-1] else {"initial": start, "taps": taps}
+        sequences, starts = [sequence, T.arange(length)], [start, T.zeros((), dtype), None]
+        states, totals, products = loop(step, sequences, starts, **options)
+        self.pool, self.depth = outside, self.depth - 1
+        if sequence.ndim == 2:
+            return self.pick([states, products, states * totals[-1]])[:, 0]
+        return self.pick([states[-1], states.mean(0), products.sum(0) / 2, states[0] + totals[-1]])
+
+
+def check(made, **options):
     last = made.pool[-1][0]
     loss = sum(T.sin(x + i).mean() for i, (x, _) in enumerate(made.pool[-2:])) * 10
     floats = [x for x in made.inputs if "float" in x.dtype]
     gradients = lib.grad(loss, floats, disconnected_inputs="ignore")
-    assert_same_as_library(made.inputs, [loss, last, *gradients], made.arrays)
+    assert_same_as_library(made.inputs, [loss, last, *gradients], made.arrays, **options)
+
+
+@pytest.mark.parametrize("seed", range(GRAPHS))
+def test_values_and_gradients(seed, monkeypatch):
+    aim_at(monkeypatch, TARGETS[seed % 4])
+    check(RandomGraph(seed))
+
+
+@pytest.mark.parametrize("kind", ["rare_", "loop_"])
+@pytest.mark.parametrize("seed", range(GRAPHS // 6))
+def test_with_loops_calls_and_linear_algebra(seed, kind, monkeypatch):
+    aim_at(monkeypatch, TARGETS[seed % 4])
+    made = RandomGraph(seed, SIZES[:4] if seed % 2 else SIZES[:-1], kind)
+    check(made, calls=None)
