@@ -3,6 +3,7 @@
 from . import callbacks, constraints, schedules, util
 from .adaptive import *  # noqa: F403
 from .adaptive import __all__ as _adaptive
+from .auto import Auto
 from .base import Optimizer, build
 from .dataset import Dataset
 from .first_order import NAG, SGD, Momentum, WeightDecay
@@ -17,6 +18,7 @@ __all__ = [
     "LM",
     "NAG",
     "SGD",
+    "Auto",
     "Dataset",
     "Momentum",
     "Newton",

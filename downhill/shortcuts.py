@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from .auto import has_rule_options
 from .base import Optimizer, build, rule_named, trainer_of
 from .data.dataset import DEFAULT_BATCH_SIZE, Dataset, is_default
 from .data.feeds import has_no_arrays
@@ -11,6 +12,7 @@ from .data.stream import is_one_shot
 from .graph import Variable
 from .messages import warn
 from .training.result import Result
+from .training.saving.files import rule_of
 from .updates.options import keywords
 
 
@@ -20,7 +22,7 @@ def minimize(
     valid: Any = None,
     params: Any = None,
     inputs: Any = None,
-    algo: str | type[Optimizer] = "rmsprop",
+    algo: str | type[Optimizer] | None = None,
     updates: Any = (),
     monitors: Any = (),
     monitor_gradients: bool = False,
@@ -38,7 +40,8 @@ def minimize(
         loss: A scalar Theano or PyTensor expression.
         train: A :class:`Dataset` or what one takes; None if the loss has no inputs.
         valid: The same, for validation. The default is `train`.
-        algo: The rule's name or class.
+        algo: The method's name or class. The default is ``'auto'``, or ``'rmsprop'`` if an option
+            of a rule is given, such as `learning_rate`.
         train_batches: Batches in an epoch. The default is all.
         valid_batches: Batches in a validation. The default is all.
         options: Those of :class:`Optimizer`, of the rule and of the run.
@@ -46,6 +49,7 @@ def minimize(
     `batch_size`, `shuffle` and `axis` are as for :class:`Dataset`, and the rest as for
     :class:`Optimizer`.
     """
+    algo = _default_algo(options) if algo is None else algo
     shaping = {
         name: options.pop(name) for name in keywords(rule_named(algo), "__init__") & {*options}
     }
@@ -73,3 +77,8 @@ def minimize(
     if valid is None and valid_batches and not is_one_shot(train):
         valid = train
     return optimizer.minimize(training, as_dataset(valid, "valid", valid_batches), **options)
+
+
+def _default_algo(options: dict[str, Any]) -> str:
+    begun_by = options.get("checkpoint") and rule_of(options["checkpoint"])
+    return "rmsprop" if has_rule_options(options) or begun_by == "RMSProp" else "auto"

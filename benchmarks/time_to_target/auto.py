@@ -58,7 +58,7 @@ def tuned_rate(name: str) -> float:
 
 
 def compare(name: str, rate: float) -> list[float]:
-    """Medians over the seeds: both losses, the seconds to the target, and those of the whole run."""
+    """Medians over the seeds: both losses, the seconds to the target, and those in all."""
     figures = []
     for seed in SEEDS:
         runs = fit(name, "adam", seed, learning_rate=rate), fit(name, "auto", seed)

@@ -3,6 +3,7 @@
 from .adam import AdaBelief, Adam, Adamax, AdamW, Lion, NAdam, RAdam, Yogi
 from .layerwise import LAMB, LARS, Adafactor
 from .matrix import SOAP, Muon
+from .relative import RelativeAdam
 from .rms import ADADELTA, ADAGRAD, ESGD, RMSProp
 from .rprop import RProp
 from .untuned import Prodigy, ScheduleFree
@@ -26,6 +27,7 @@ __all__ = [
     "RAdam",
     "RMSProp",
     "RProp",
+    "RelativeAdam",
     "ScheduleFree",
     "Yogi",
 ]

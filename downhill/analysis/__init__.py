@@ -1,7 +1,7 @@
 """What a loss's graph proves: how it uses the rows of its data, and what in it can be trained."""
 
 from .rows import Rows
-from .squares import Square, find_squares, is_smooth
+from .squares import Square, find_squares, is_smooth, multiplies_parameters
 from .variables import only_in_float_arithmetic, reached_by_gradient, same_graph
 
 __all__ = [
@@ -9,6 +9,7 @@ __all__ = [
     "Square",
     "find_squares",
     "is_smooth",
+    "multiplies_parameters",
     "only_in_float_arithmetic",
     "reached_by_gradient",
     "same_graph",

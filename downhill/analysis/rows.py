@@ -115,6 +115,14 @@ class Rows:
         use = self._use(self._loss)
         return self._positions_are_alike and not use.coupled and use.degree == 0
 
+    @property
+    def is_sum_with_penalty(self) -> bool:
+        """Whether the loss adds a sum over the rows to a term of the parameters alone."""
+        sums = (x for x in self._in_loss if x.form == "add" and self._use(x).degree == 1)
+        terms = (term for x in sums for term in x.args)
+        has_penalty = any(x.trained and self._use(x).role is Role.NONE for x in terms)
+        return has_penalty and self._use(self._loss).degree == 1
+
     def use(self, variable: Variable) -> Use:
         """`variable` may be any expression of the same inputs."""
         return self._use(self._trace.follow([variable], binding=False)[0])

@@ -90,6 +90,20 @@ def is_smooth(loss: Variable, params: Collection[Variable]) -> bool:
     return True
 
 
+def multiplies_parameters(loss: Variable, params: Collection[Variable]) -> bool:
+    """Whether a product joins two different parameters, as a network or a factorization does."""
+    library, sources = graph.library_of(loss), {param: {param} for param in params}
+    trained = depending_on(loss, params)
+    for node in graph.nodes([loss]):
+        factors = [sources[x] for x in node.inputs if x in trained]
+        name = library.operation(node)
+        is_product = name in ("Mul", "Scan") or "Dot" in name or "Conv" in name
+        if is_product and any(factor != factors[0] for factor in factors):
+            return True
+        sources.update(dict.fromkeys(node.outputs, set().union(*factors)))
+    return False
+
+
 def depending_on(loss: Variable, params: Collection[Variable]) -> set[Variable]:
     """The variables in `loss` whose values, and not merely shapes, depend on `params`."""
     library, found = graph.library_of(loss), set(params)

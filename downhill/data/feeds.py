@@ -7,7 +7,7 @@ import random
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from .. import graph
 from ..graph import Variable
@@ -21,6 +21,22 @@ from .values import Tree, kind, random_state, set_random_state
 
 _FIRST_SAMPLE, _SAMPLE = 10, 32  # batches of a one-shot training stream that are measured
 _MOST_KEPT = 10_000  # batches of a one-shot validation stream
+
+
+class Workload(NamedTuple):
+    """What a run is given to train on.
+
+    Attributes:
+        whole: Whether all rows may be one batch, since no other cut was asked for.
+        batches: In an epoch, if that is known.
+        shapes: Those of one batch.
+    """
+
+    whole: bool = False
+    batches: int | None = None
+    rows: int = 0
+    shapes: BatchShapes | None = None
+    held_out: bool = False
 
 
 class Feed(ABC):
@@ -54,6 +70,10 @@ class Feed(ABC):
     def batch_shapes(self) -> BatchShapes | None:
         """For each input, the axis that is cut and the shape of a full batch, if they are known."""
         return None
+
+    @property
+    def workload(self) -> Workload:
+        return Workload()
 
     @abstractmethod
     def for_measuring(self, also_trained: bool) -> Feed:
@@ -114,6 +134,12 @@ class ArrayFeed(Feed):
     @property
     def batch_shapes(self) -> BatchShapes:
         return self.shapes_for(self.size)
+
+    @property
+    def workload(self) -> Workload:
+        order = self.order
+        uncut = order.count == 1 or is_default(self._batch_size) and self.length == order.count
+        return Workload(uncut, self.length, order.length, self.batch_shapes)
 
     def shapes_for(self, size: int) -> BatchShapes:
         return tuple((axis, batch_shape(a, axis, size)) for a, axis in zip(self.arrays, self.axes))
@@ -220,6 +246,11 @@ class StreamFeed(Feed):
     def ended(self) -> bool:
         return self.stream.ended
 
+    @property
+    def workload(self) -> Workload:
+        count = len(self.stream.source) if self.repeatable else self.stream.length
+        return Workload(self.repeatable and count == 1, count)
+
     def take(self, limit: int) -> Batches | None:
         self._epoch = self._epoch or self.stream.epoch()
         for batch in self._epoch:
@@ -287,6 +318,7 @@ class NoData(Feed):
     constant = Batches((), None, ONCE, 1)
     epoch_done = False
     repeatable = True
+    workload = Workload(whole=True, batches=1)
 
     def __init__(self, name: str, shared: Sequence[Variable] = ()) -> None:
         self.name, self.shared = name, shared

@@ -103,6 +103,11 @@ class Method(ABC):
         """Make any update that is still due as the run ends, and say if there was one."""
         return False
 
+    def recover(self) -> None:
+        """Go on after diverging, from parameters that have been put back."""
+        self.ending = None
+        self.remeasure()
+
     def current_monitors(self) -> list[float]:
         """If it `measures_all_data`, the training monitors at the present parameters."""
         return []

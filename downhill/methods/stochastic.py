@@ -207,6 +207,13 @@ class Stochastic(Method):
         self.batches += -self.batches % builder.accumulate
         return True
 
+    def recover(self) -> None:
+        if self.ending and not self.feed.constant:
+            while self.feed.take(self.paced.limit(self.feed.size)):  # the rest of that epoch
+                pass
+        self.restart_averages()
+        super().recover()
+
     def has_broken_state(self) -> bool:
         return not all(all_finite(variable.get_value(borrow=True)) for variable in self._finite)
 

@@ -27,7 +27,7 @@ class TrustRegion(Solver):
     """A parameter's scale is first the root of the most curvature that it has had. If that search
     fails, the scale becomes the inverse of its size, and then 1.
 
-    Where residuals stay large, the Gauss-Newton part says too little, and the whole Hessian is used.
+    Where residuals stay large, Gauss-Newton's part of the Hessian fails, so all of it is used.
     """
 
     def __init__(self, objective: Objective, memory: Memory) -> None:

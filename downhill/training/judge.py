@@ -19,6 +19,8 @@ from .state import RunState
 from .stopping import Patience, Trend
 from .trainer import Trainer
 
+_FAILURES_PER_CUT = 3
+
 
 class Judge:
     """Losses are only compared under one objective: if it may have changed, the best parameters
@@ -32,6 +34,7 @@ class Judge:
         feed: What validation reads.
         trend: The training loss, if that is what is judged: when there is no held-out data, and
             the loss is random or its batches come and go.
+        annealed: What `anneal` has multiplied the rate by in this run.
         watched: Whether the user's code runs between epochs, and so may change anything.
     """
 
@@ -63,6 +66,7 @@ class Judge:
         self._fingerprint: list[int] | None = None
         self._best_is_stale = False
         self._probe: float | None = None
+        self.annealed = 1.0
 
     def validate(self, between: Callable[[], None] | None = None) -> None:
         """`between` is called between bursts of batches, and may raise."""
@@ -111,6 +115,10 @@ class Judge:
             self._best_score = score
         return True
 
+    def cut_rate(self, factor: float) -> None:
+        self._state.scale_rate(factor)
+        self.annealed *= factor
+
     def restore_best(self) -> None:
         state = self._state
         if self._best_is_stale:
@@ -127,6 +135,7 @@ class Judge:
             "judged_rate": self._rate,
             "trend": self.trend and asdict(self.trend),
             "probe": self._probe,
+            "annealed": self.annealed,
             "draws": self._draws,
         }
 
@@ -138,6 +147,7 @@ class Judge:
         self._score = saved.get("score", state.valid["loss"])
         self._best_score = saved.get("best_score", state.best_loss)
         self._draws, self._probe = saved.get("draws", self._draws), saved.get("probe")
+        self.annealed = saved.get("annealed", 1.0)
         if self.trend:
             self.trend = Trend(**(saved.get("trend") or {"start": self._method.batches}))
             self.patience = self.patience if saved.get("trend") else Patience()
@@ -189,7 +199,11 @@ class Judge:
         rate, self._rate = self._rate, state.learning_rate
         self.patience.observe(score, options.min_improvement)
         limited = (options.max_updates, options.max_steps, options.max_seconds) != (None,) * 3
-        if self.trend and limited and rate is not None and (self._rate or 0) < rate:
+        failures = self.patience.failures
+        if options.anneal:
+            if failures and not failures % _FAILURES_PER_CUT:
+                self.cut_rate(options.anneal)
+        elif self.trend and limited and rate is not None and (self._rate or 0) < rate:
             self.patience.failures = 0  # a falling rate is yet to take the noise out
 
     def _measure_best_again(self) -> bool:

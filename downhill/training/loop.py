@@ -28,9 +28,10 @@ from .state import RunState
 from .trainer import Trainer
 
 _GRACE_SECONDS = 0.4  # for the last validation, after Ctrl-C
+_LEAST_ANNEALED = 1e-6
 _SAME_ON_ALL_RANKS = (
     *("max_updates", "max_steps", "max_seconds", "patience", "validate_every"),
-    *("min_improvement", "restore_best", "accumulate"),
+    *("min_improvement", "restore_best", "accumulate", "anneal"),
 )
 
 
@@ -57,7 +58,7 @@ class Run:
         self._display = Silent(self.state, self._method)
         self._unconcluded = False  # whether an epoch is trained, but not yet validated and recorded
         self._complaint: str | None = None
-        self.ended = False
+        self._finishing = self.ended = False
         earlier, trainer.run = trainer.run, self
         if earlier:
             earlier.let_go()
@@ -236,7 +237,7 @@ class Run:
         self._record()
 
     def _end(self) -> None:
-        state = self.state
+        state, self._finishing = self.state, True
         if state.best_valid:  # or it was interrupted before anything was trained
             self._save_last()
             self._leave_best()
@@ -312,6 +313,8 @@ class Run:
 
     def _close(self) -> None:
         self._ranks.clock.say, self.ended = None, True
+        if self._judge.annealed != 1:  # the next run anneals for itself
+            self._judge.cut_rate(1 / self._judge.annealed)
         with ExitStack() as stack:  # all are closed even if one raises
             stack.callback(self.let_go)
             for part in (self._display, *self.state.options.callbacks):
@@ -474,11 +477,27 @@ class Run:
             raise FloatingPointError(
                 f"the {what} isn't finite at the start: {cause or 'check the initial parameters'}"
             )
+        if not cause and self._starts_again():
+            return
         broken = method.has_broken_state() or not self._params_are_finite()
         cause = cause or bad_step(broken, method.loss, state.best_loss, state.learning_rate)
         where = f"at step {state.step + 1}" if ending.batch else f"by step {state.step}"
         what = "rule's state" if not ending.batch and isfinite(state.valid["loss"]) else "loss"
         self._complaint = f"the {what} stopped being finite {where}: {cause}"
+
+    def _starts_again(self) -> bool:
+        """With `anneal`, go on from the best parameters at a tenth of the rate."""
+        state, judge = self.state, self._judge
+        if not state.options.anneal or self._finishing or judge.annealed < _LEAST_ANNEALED:
+            return False
+        self._display.say(f"the loss wasn't finite by step {state.step}; going back, more slowly")
+        judge.restore_best()
+        if self._method.has_broken_state():
+            self._trainer.reset()
+        self._method.recover()
+        judge.cut_rate(0.1)
+        state.stop_reason = self._complaint = None
+        return True
 
     def _params_are_finite(self) -> bool:
         return are_finite(self._trainer.config.restrictions.trained)

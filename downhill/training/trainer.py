@@ -86,7 +86,10 @@ class Trainer:
                 dataset.rng, dataset.seeded = as_rng(rng), True
         feeds = [feed_for(x, self.binding, name) for name, x in data.items()]
         shared = [variable for feed in feeds for variable in feed.shared]
-        self.config.begin(options, Batching(feeds[0].rows, self.ranks.size > 1), shared)
+        batching = Batching(feeds[0].rows, self.ranks.size > 1)
+        # All ranks must make the same choices, whatever their shards.
+        workload = self.ranks.agree(feeds[0].workload._replace(held_out=held_out))
+        self.config.begin(options, batching, workload, shared)
         self.refresh()
         suited = [self.method.suited(feed) for feed in feeds]
         return suited[0], suited[1] if held_out else None

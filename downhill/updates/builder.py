@@ -13,6 +13,7 @@ import numpy as np
 
 from .. import graph
 from ..data.binding import RowPlace
+from ..data.feeds import Workload
 from ..graph import Variable
 from .arguments import Updates, fitted
 from .hyper import Hyper
@@ -53,10 +54,14 @@ class StepBuilder:
     """
 
     def __init__(
-        self, restrictions: Restrictions, batching: Batching, earlier: StepBuilder | None = None
+        self,
+        restrictions: Restrictions,
+        batching: Batching,
+        workload: Workload,
+        earlier: StepBuilder | None = None,
     ) -> None:
         self.problem = restrictions.problem
-        self.restrictions, self.batching = restrictions, batching
+        self.restrictions, self.batching, self.workload = restrictions, batching, workload
         self.library = self.problem.library
         self.params = restrictions.trained
         self.dtype = str(np.result_type(*{param.dtype for param in self.params}))

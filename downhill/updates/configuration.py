@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from .. import clients, graph
+from ..data.feeds import Workload
 from ..data.values import Tree
 from ..graph import Variable
 from .builder import Batching, StepBuilder, shapes_of
@@ -46,7 +47,7 @@ class Configuration:
         self.asked = dict(self.defaults)
         self.context: RuleContext | None = None
         self.stale = True
-        self._batching = Batching()
+        self._batching, self._workload = Batching(), Workload()
         self._known = {*keywords(type(rule), "_prepare", "get_updates"), *NAMES}
         self._warned: set[str] = set()
         self._check_groups(restrictions)
@@ -54,10 +55,15 @@ class Configuration:
     def build(self, options: Mapping[str, Any]) -> RuleContext:
         """A step with state of its own, for the user's function."""
         batching = Batching(self.restrictions.problem.find_rows(0))
-        return self._build(self.rule, overlaid(self.defaults, self._screened(options)), batching)
+        options = overlaid(self.defaults, self._screened(options))
+        return self._build(self.rule, options, batching, Workload())
 
     def begin(
-        self, options: Mapping[str, Any], batching: Batching, data: Iterable[Variable]
+        self,
+        options: Mapping[str, Any],
+        batching: Batching,
+        workload: Workload,
+        data: Iterable[Variable],
     ) -> None:
         """Take a run's options, and the shared variables that hold its data."""
         if not self.restrictions.data.issuperset(data):
@@ -69,27 +75,27 @@ class Configuration:
             or context is None
             or context is not latest_context(self.rule)
             or batching != self._batching
-            or not differing <= RUN_OPTIONS
+            or not differing <= RUN_OPTIONS.intersection(self.asked)
+            or bool(context.chosen and (differing or workload != self._workload))
             or context.builder.shapes != shapes_of(context.builder.params)
         )
-        self._batching = batching
+        self._batching, self._workload = batching, workload
         if context and not self.stale:
             self.stale = True  # in case a value is refused
             for name in differing:
-                value = checked(name, self.asked.get(name, OPTIONS[name].default))
-                setattr(context.settings, name, value)
+                setattr(context.settings, name, checked(name, self.asked[name]))
             self.stale = False
 
     def rebuild(self) -> RuleContext:
         """A step for what is asked now. It keeps the state and the hyperparameters of the last."""
         earlier = self.context and self.context.builder
-        self.context = self._build(self.rule, self.asked, self._batching, earlier)
+        self.context = self._build(self.rule, self.asked, self._batching, self._workload, earlier)
         self.stale = False
         return self.context
 
     def untrained(self) -> RuleContext:
         """The step as it would be for an optimizer that has never run."""
-        return self._build(copy.copy(self.rule), self.asked, self._batching)
+        return self._build(copy.copy(self.rule), self.asked, self._batching, self._workload)
 
     @property
     def settings(self) -> Any:
@@ -209,9 +215,14 @@ class Configuration:
         return dict(options)
 
     def _build(
-        self, rule: Any, options: dict[str, Any], batching: Batching, earlier: Any = None
+        self,
+        rule: Any,
+        options: dict[str, Any],
+        batching: Batching,
+        workload: Workload,
+        earlier: Any = None,
     ) -> RuleContext:
-        context = RuleContext(rule, StepBuilder(self.restrictions, batching, earlier))
+        context = RuleContext(rule, StepBuilder(self.restrictions, batching, workload, earlier))
         vars(rule)["_params"] = context.builder.params
         context.build(options)
         strays = context.unconsumed.union(*(group.unconsumed for group in context.groups))

@@ -112,6 +112,9 @@ _count = _must_be(
     "a whole number from 1 up", lambda x: isinstance(x, Real) and float(x) >= 1 and x % 1 == 0
 )
 _real = _must_be("a fraction", lambda x: isinstance(x, Real) and not isnan(x))
+_factor = _must_be(
+    "None or between 0 and 1", lambda x: x is None or isinstance(x, Real) and 0 < float(x) < 1
+)
 _stop_on = _must_be("a monitor's name, a function of the run, or such a one and 'max'", _criterion)
 _CLIP = ("max_gradient_clip", "gradient_clip")
 
@@ -122,6 +125,7 @@ OPTIONS = {
     "patience": Option(5, Kind.RUN, _limit, original=True),
     "validate_every": Option(10, Kind.RUN, _count, original=True),
     "min_improvement": Option(0, Kind.RUN, _real, original=True),
+    "anneal": Option(None, Kind.RUN, _factor),
     "stop_on": Option(None, Kind.RUN, _stop_on),
     "restore_best": Option(True, Kind.RUN),
     "progress": Option("auto", Kind.RUN, _one_of("auto", True, False)),

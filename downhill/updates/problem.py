@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -109,6 +109,7 @@ class Problem:
         self._written, self.written_loss, self._raw_updates = written, trained["loss"], declared
         self._validated = list(validated.values())
         self._rows: dict[tuple, Rows] = {}
+        self._answers: dict[tuple, Any] = {}
         self.params = self._candidates(params)
 
         rows = self.rows
@@ -129,7 +130,7 @@ class Problem:
             self._add_gradient_monitors()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_rows": {}, "programs": {}}
+        return {**vars(self), "_rows": {}, "_answers": {}, "programs": {}}
 
     @property
     def rows(self) -> Rows:
@@ -145,6 +146,13 @@ class Problem:
                 root, self.inputs, set(self.params), self._raw_updates, given or None
             )
         return self._rows[key]
+
+    def ask(self, question: Callable[[Variable, Any], Any], params: Collection[Variable]) -> Any:
+        """What an analysis says of the loss as a function of `params`."""
+        key = (question, *params)
+        if key not in self._answers:
+            self._answers[key] = question(self.written_loss, params)
+        return self._answers[key]
 
     def reports_means(self, shapes: BatchShapes | None) -> bool:
         """Whether validation gives the same however the rows are cut into batches."""

@@ -291,6 +291,23 @@ def prodigy(params, gradients, learning_rate=1, beta1=0.9, beta2=0.999, weight_d
         yield params
 
 
+@each_array
+def relativeadam(learning_rate=0.07, beta1=0.9, beta2=0.999, average=None):
+    m = v = travel = size = first = 0
+    for t in count(1):
+        p, g = yield
+        m, v = beta1 * m + (1 - beta1) * g, beta2 * v + (1 - beta2) * g**2
+        ahead = beta1 * m / (1 - beta1 ** (t + 1)) + (1 - beta1) * g / (1 - beta1**t)
+        step = learning_rate * ahead / (np.sqrt(v / (1 - beta2**t)) + 1e-12)
+        if p.ndim < 2:
+            step = step * np.maximum(size, 1e-3)
+            size, travel = np.maximum(size, 1.5 * abs(travel)), travel + step
+        else:
+            first, size = first if t > 1 else rms(p), max(size, rms(p))
+            step = step * max(first, min(0.1, 3 * first)) * np.sqrt(size / first)
+        yield step
+
+
 FORMULAS = {
     "rprop": rprop,
     "adagrad": adagrad,
@@ -311,4 +328,5 @@ FORMULAS = {
     "soap": soap,
     "schedulefree": schedulefree,
     "prodigy": prodigy,
+    "relativeadam": relativeadam,
 }

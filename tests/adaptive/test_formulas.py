@@ -26,6 +26,7 @@ OPTIONS = {
     "muon": {"learning_rate": 0.1, "beta1": 0.8, "weight_decay": 0.1, "newton_schulz_steps": 3},
     "soap": {"learning_rate": 0.1, "beta1": 0.7, "beta2": 0.8, "precondition_every": 3},
     "schedulefree": {"learning_rate": 0.1, "beta1": 0.7, "beta2": 0.8, "weight_decay": 0.1},
+    "relativeadam": {"learning_rate": 0.3, "beta1": 0.7, "beta2": 0.8, "average": None},
     "prodigy": {"learning_rate": 0.9, "beta1": 0.7, "beta2": 0.8, "weight_decay": 0.1},
 }
 

@@ -110,7 +110,9 @@ def test_a_resumed_run_takes_the_same_steps(algo, tmp_path):
     y, loss = model("rosenbrock")
     resumed = train(loss, algo=algo, checkpoint=tmp_path / "run")
     assert_array_equal(x.get_value(), y.get_value())
-    assert [row["train_loss"] for row in resumed.history] == [r["train_loss"] for r in whole.history]
+    assert [row["train_loss"] for row in resumed.history] == [
+        r["train_loss"] for r in whole.history
+    ]
 
 
 @pytest.mark.parametrize("algo", SOLVERS)

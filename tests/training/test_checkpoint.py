@@ -155,7 +155,7 @@ def test_a_loop_that_is_left_by_break_resumes_with_the_next_epoch(path, stop):
 
 
 def test_time_counts_from_the_first_start(path):
-    options = {"mode": PLAIN, "checkpoint": path, **QUIET}
+    options = {"algo": "rmsprop", "mode": PLAIN, "checkpoint": path, **QUIET}
     first = downhill.minimize(bowl()[1], max_seconds=0.05, **options)
     again = downhill.minimize(bowl()[1], max_seconds=0.05, **options)
     assert (again.stop_reason, len(again.history)) == ("max_seconds", len(first.history))

@@ -55,5 +55,5 @@ def test_a_terminal_gets_a_bar(capsys, monkeypatch, limits):
 def test_a_long_epoch_shows_its_loss_so_far(capsys, monkeypatch):
     monkeypatch.setattr(progress.Lines, "interval", 0)
     _, loss, data = regression()
-    downhill.minimize(loss, data, max_updates=1, shuffle=False, mode=PLAIN)
+    downhill.minimize(loss, data, algo="rmsprop", max_updates=1, shuffle=False, mode=PLAIN)
     assert f"epoch 0 rate=0.0001 loss={(data[1][:32] ** 2).mean():.4g} " in capsys.readouterr().err
