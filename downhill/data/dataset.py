@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from numbers import Integral
 from typing import Any
 
@@ -68,7 +69,8 @@ class Dataset:
             raise ValueError(f"shuffle must be 'auto', 'rows', 'batches' or False, not {shuffle!r}")
         self.batch_size: int = batch_size
         self.axis: Any = axis
-        self.rng: Any = as_rng(rng)
+        if rng is not None:
+            self.rng = as_rng(rng)
         self.seeded: bool = rng is not None
         self.shuffling: str | bool = "rows" if shuffle is True else shuffle
         self.keys: list[Any] | None = None
@@ -92,6 +94,11 @@ class Dataset:
             raise TypeError(
                 f"{self.name} is a {type(inputs).__name__}; give arrays, a callable or batches"
             )
+
+    @cached_property
+    def rng(self) -> Any:
+        """Made on first use, since seeding it takes a good part of a small fit's time."""
+        return as_rng(None)
 
     @property
     def iteration_size(self) -> int | None:
