@@ -1,6 +1,7 @@
 """Minimize losses written in Theano or PyTensor."""
 
 from . import callbacks, constraints, schedules, util
+from . import pymc as pymc  # not in __all__, where it would hide PyMC itself
 from .adaptive import *  # noqa: F403
 from .adaptive import __all__ as _adaptive
 from .auto import Auto

@@ -1,0 +1,1 @@
+"""PyMC models: how soon they are fitted, and which run natively."""

@@ -1,0 +1,205 @@
+"""A model's log density and its named values, as functions of the unconstrained ones."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+import pymc as pm
+from pymc.data import MinibatchOp
+from pymc.initial_point import make_initial_point_fn
+from pymc.model.transform.basic import remove_minibatched_nodes
+from pymc.variational.minibatch_rv import MinibatchRandomVariable
+
+from .. import graph
+from ..functional import function
+from ..graph import Variable
+from ..methods.layout import Layout
+from .arguments import next_seed
+
+#: The unconstrained values, by name and in the model's order.
+Point = dict[str, np.ndarray]
+T = TypeVar("T")
+
+
+class Density:
+    """It lives on its model and keeps what has been compiled, until the model gains a variable.
+
+    Attributes:
+        variables: PyMC's placeholders for the unconstrained values, by name.
+        transformed: The names among those that the user didn't give, such as ``sigma_log__``.
+    """
+
+    def __init__(self, model: Any, data: Mapping[Variable, Variable] = {}) -> None:
+        self.model, self.parts, self._data = model, _parts(model), data
+        self.variables = {value.name: value for value in model.value_vars}
+        if not self.variables:
+            raise ValueError("the model has no free variable; give it at least one prior")
+        self.transformed = self.variables.keys() - {rv.name for rv in model.free_RVs}
+        self.library = graph.library_of(*model.value_vars)
+        self._kept: dict[Any, Any] = {}
+
+    def __reduce__(self) -> tuple:
+        return tuple, ()  # a copy of the model starts afresh
+
+    def kept(self, key: Any, make: Callable[[], T]) -> T:
+        if key not in self._kept:
+            self._kept[key] = make()
+        return self._kept[key]
+
+    def free(self, chosen: Any) -> list[str]:
+        """The names of the unconstrained values behind the `chosen` variables, or of all."""
+        model, names = self.model, list(self.variables)
+        if chosen is not None:
+            chosen = chosen if isinstance(chosen, (list, tuple)) else [chosen]
+            given = [getattr(variable, "name", variable) for variable in chosen]
+            roots = [self.variables[x] if x in self.variables else model[x] for x in given]
+            used = graph.leaves(model.replace_rvs_by_values(roots))
+            names = [name for name in names if self.variables[name] in used]
+            if not names:
+                raise ValueError("vars holds no free variable of the model; list some, or omit it")
+        if discrete := [name for name in names if "float" not in self.variables[name].dtype]:
+            raise ValueError(
+                f"{', '.join(discrete)} is discrete, so the density has no gradient for it; sum it "
+                "out, as pm.Mixture and pymc_extras.marginalize do, or use pm.sample"
+            )
+        return names
+
+    def initial_point(self, start: Any, rng: Any, jittered: Collection[str] = ()) -> Point:
+        """PyMC's. An earlier result may be the `start`, so deterministics in it are passed over."""
+        model = self.model
+        if not isinstance(start, (Mapping, type(None))):
+            raise TypeError(f"start must be a dict of values by name, found {type(start).__name__}")
+        given = {getattr(key, "name", key): value for key, value in (start or {}).items()}
+        priors = {rv.name: model.rvs_to_values[rv].name for rv in model.free_RVs}
+        known = {*priors, *self.variables, *(variable.name for variable in model.deterministics)}
+        if unknown := [str(name) for name in given if name not in known]:
+            raise ValueError(
+                f"start: {', '.join(unknown)} isn't a free variable; choose from {', '.join(priors)}"
+            )
+        # Where both are given, the unconstrained value has the more digits.
+        names = [value if value in given else name for name, value in priors.items()]
+        overrides = {name: given[name] for name in names if name in given}
+        usual = self.kept("start", lambda: make_initial_point_fn(model=model))
+        seed = next_seed(rng)
+        with np.errstate(all="ignore"):
+            point = make_initial_point_fn(model=model, overrides=overrides) if overrides else usual
+            point = dict(zip(self.variables, map(np.array, point(seed).values())))
+        for name in jittered:
+            point[name] += rng.uniform(-1, 1, point[name].shape)
+        return point
+
+    def explain_bad_start(self, point: Point) -> None:
+        """Raise PyMC's own error, which lists the terms, if the density isn't finite there."""
+        with np.errstate(all="ignore"):
+            self.model.check_start_vals(point, mode="FAST_COMPILE")
+
+    # Graphs.
+
+    def at(self, expressions: Sequence[Variable], values: Mapping[str, Variable]) -> list[Variable]:
+        copies = dict(self._data)
+        for name, variable in self.variables.items():
+            value = self.library.tensor.cast(values[name], variable.dtype)
+            copies[variable] = variable.type.filter_variable(value)
+        return graph.rebuild(expressions, copies)
+
+    def loss(self, values: Mapping[str, Variable], jacobian: bool = True) -> Variable:
+        """The negative log density."""
+        logp = self.kept(("logp", jacobian), lambda: self.model.logp(jacobian=jacobian))
+        return -self.at([logp], values)[0]
+
+    def parts_of(self, vector: Variable, point: Point) -> dict[str, Any]:
+        """A symbolic or NumPy `vector`, cut into the shapes of `point`."""
+        holders = {name: self.library.shared(value) for name, value in point.items()}
+        layout = Layout(list(holders.values()))
+        return {name: layout.view(vector, holder) for name, holder in holders.items()}
+
+    def gradient(self, point: Point, jacobian: bool = True, **engine: Any) -> Callable[..., list]:
+        """A function that gives the loss and its gradient at a vector laid out like `point`."""
+
+        def make() -> Callable[..., list]:
+            x = self.library.tensor.dvector("x")
+            (loss,) = self.library.stabilize([self.loss(self.parts_of(x, point), jacobian)])
+            return function([x], [loss, self.library.module.grad(loss, x)], **engine)
+
+        return self.kept(("gradient", jacobian, shapes_of(point), *engine.values()), make)
+
+    # Named values.
+
+    @cached_property
+    def _named(self) -> list[Variable]:
+        return self.model.unobserved_value_vars
+
+    def values_at(self, point: Point) -> dict[str, np.ndarray]:
+        """All that PyMC records of a point: constrained, unconstrained and deterministic."""
+        return {name: x[0, ...] for name, x in self.values_for(flat(point)[None], point).items()}
+
+    def values_for(self, vectors: np.ndarray, point: Point) -> dict[str, np.ndarray]:
+        """The same for each row of `vectors`, which are laid out like `point`."""
+
+        def make() -> Callable[..., list]:
+            x = self.library.tensor.dvector("x")
+            outputs = self.at(self._named, self.parts_of(x, point))
+            return function([x], [getattr(output, "values", output) for output in outputs])
+
+        columns = zip(*map(self.kept(("values", shapes_of(point)), make), vectors))
+        return {variable.name: np.stack(x) for variable, x in zip(self._named, columns)}
+
+    # Minibatches.
+
+    @cached_property
+    def whole(self) -> Density | None:
+        """The same on all rows at once; or None, if a term isn't scaled by a `total_size`."""
+        model = self.model
+        batched = [x for x in model.basic_RVs + model.potentials if _is_batched(x, model)]
+        if not batched:
+            return self
+        if not all(isinstance(x.owner.op, MinibatchRandomVariable) for x in batched):
+            return None
+        twin = remove_minibatched_nodes(model)
+        # The twin has copies of the data, which `pm.set_data` wouldn't reach.
+        pairs = [(twin[variable.name], variable) for variable in model.data_vars]
+        pairs += [(twin.dim_lengths[name], size) for name, size in model.dim_lengths.items()]
+        return Density(twin, {copy: own for copy, own in pairs if graph.is_shared(copy)})
+
+    def on_all_rows(self, purpose: str) -> Density:
+        if self.whole is None:
+            raise ValueError(
+                f"{purpose} needs the density of all rows, and a term that reads a pm.Minibatch "
+                "has no total_size; give it one, or give the model the whole data"
+            )
+        return self.whole
+
+
+def density_of(model: Any) -> Density:
+    if not (model is None or hasattr(model, "free_RVs")):
+        raise TypeError(
+            f"the first argument must be a PyMC model, found {model!r}; give the others by name"
+        )
+    model = pm.modelcontext(model)
+    density, parts = vars(model).get("downhill density"), _parts(model)
+    if not (density and density.model is model and [*map(id, density.parts)] == [*map(id, parts)]):
+        density = vars(model)["downhill density"] = Density(model)
+    return density
+
+
+def flat(point: Point) -> np.ndarray:
+    return np.concatenate([value.ravel() for value in point.values()], dtype=np.float64)
+
+
+def shapes_of(point: Point) -> tuple:
+    return tuple(value.shape for value in point.values())
+
+
+def _parts(model: Any) -> list[Any]:
+    """What the density and the start are made of."""
+    tables = model.rvs_to_values, model.rvs_to_transforms, model.rvs_to_initial_values
+    entries = [entry for table in tables for entry in table.values()]
+    return [*model.basic_RVs, *model.potentials, *model.deterministics, *entries]
+
+
+def _is_batched(term: Variable, model: Any) -> bool:
+    roots = [term, model.rvs_to_values.get(term, term)]
+    return any(isinstance(node.op, MinibatchOp) for node in graph.nodes(roots))

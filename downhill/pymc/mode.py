@@ -1,0 +1,82 @@
+"""The mode of a density, and the Laplace approximation around it."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..graph import Variable
+from ..messages import warn
+from ..shortcuts import minimize
+from ..training.result import Result
+from .approximation import Approximation
+from .arguments import with_callback
+from .density import Density, Point, flat
+from .unbounded import Unbounded
+
+# A mode on the bound of a constrained variable is infinitely far away, and that is no fault.
+_ON_A_BOUND = r"the loss has no minimum: it only levels out as (\S+__(\[[\d, ]+\])?,? )+move"
+_NO_MAXIMUM = (
+    "the density has no maximum: it grows without limit as {} goes to infinity, as in the funnel "
+    "of a centred hierarchy; write that in non-centred form, choose a prior that vanishes at the "
+    "bound, or use fit(method='advi')"
+)
+
+
+def find_mode(
+    density: Density, start: Point, free: Sequence[str], jacobian: bool, options: Mapping[str, Any]
+) -> tuple[Point, Result]:
+    """With `jacobian`, the mode of the unconstrained values; without, that of the user's."""
+    values, loss = density.kept(("mode", jacobian), lambda: _problem(density, start, jacobian))
+    for name, value in values.items():
+        value.set_value(start[name])
+    params = {name: values[name] for name in free}
+    unbounded = Unbounded(params, density.transformed)
+    options = {"algo": "lbfgs", **with_callback(options, unbounded)}
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", RuntimeWarning)
+        try:
+            result = minimize(loss, params=list(params.values()), **options)
+        except FloatingPointError:
+            density.explain_bad_start(start)
+            raise
+    unbounded.look_at_the_end(result.optimizer, result.stop_reason)
+    if unbounded.name:
+        result.stop_reason = "diverged"
+        if jacobian:
+            raise ValueError(_NO_MAXIMUM.format(unbounded.name))
+        warn(_NO_MAXIMUM.format(unbounded.name), RuntimeWarning)
+    for warning in caught:
+        explained = unbounded.name and warning.category is RuntimeWarning
+        if not explained and not re.match(_ON_A_BOUND, str(warning.message)):
+            warn(str(warning.message), warning.category)
+    return {name: value.get_value() for name, value in values.items()}, result
+
+
+def _problem(density: Density, start: Point, jacobian: bool) -> tuple[dict, Variable]:
+    values = {
+        name: density.library.shared(start[name].copy(), name, like=variable)
+        for name, variable in density.variables.items()
+    }
+    return values, density.loss(values, jacobian)
+
+
+def laplace(
+    density: Density, start: Point, rng: np.random.Generator, options: Mapping[str, Any]
+) -> Approximation:
+    whole = density.on_all_rows("the Laplace approximation")
+    mode, result = find_mode(whole, start, list(start), True, options)
+    try:
+        root = np.linalg.cholesky(result.covariance("likelihood"))
+    except np.linalg.LinAlgError:
+        root = np.array(np.nan)
+    if not np.isfinite(root).all():
+        raise ValueError(
+            "the density isn't curved in every direction at the point that was found, so it has "
+            "no Laplace approximation; use proper priors, try another start, or use method='advi'"
+        )
+    return Approximation(density.model, mode, flat(mode), root, result, rng)

@@ -1,0 +1,82 @@
+"""Telling a density without a maximum from one whose mode is far off, or on a bound."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from ..graph import Variable
+from ..training.state import RunState
+
+# Distances from the start in the unconstrained space, where each unit is a factor of e.
+_FAR, _TOO_FAR, _BACK = 12, 30, 3
+_STEEP = 0.05  # a change of the log density
+
+
+class Unbounded:
+    """A callback that ends a run in which the density is still rising, far out towards a bound.
+
+    Args:
+        params: Each parameter, by name.
+        transformed: The names of those that stand for constrained variables.
+
+    Attributes:
+        name: The parameter that ran away, if one did.
+    """
+
+    def __init__(self, params: Mapping[str, Variable], transformed: set[str]) -> None:
+        self._params = params
+        self._origins = {k: param.get_value() for k, param in params.items() if k in transformed}
+        self._limit: float = _TOO_FAR
+        self.name: str | None = None
+
+    def __call__(self, run: RunState) -> None:
+        if farthest := self._beyond(self._limit):
+            if self._is_steep(run.optimizer, self._limit):
+                self.name = farthest
+                run.stop_reason = "callback"
+            self._limit *= 2
+
+    def look_at_the_end(self, optimizer: Any, stop_reason: str) -> None:
+        """A solver may also get stuck on the way, or run out of digits and call that the mode."""
+        farthest = self._beyond(_FAR)
+        if self.name or not farthest or stop_reason not in ("converged", "stalled", "diverged"):
+            return
+        is_mode = stop_reason == "converged" and not self._is_rounding(optimizer)
+        if not is_mode and self._is_steep(optimizer, _FAR):
+            self.name = farthest
+
+    def _beyond(self, limit: float) -> str | None:
+        distances = {
+            name: abs(self._params[name].get_value(borrow=True) - origin).max(initial=0)
+            for name, origin in self._origins.items()
+        }
+        return max((k for k in distances if distances[k] > limit), key=distances.get, default=None)  # type: ignore[arg-type]
+
+    def _is_steep(self, optimizer: Any, limit: float) -> bool:
+        def back(name: str, value: np.ndarray) -> np.ndarray:
+            moved = value - self._origins.get(name, value)
+            return value - _BACK * np.sign(moved) * (abs(moved) > limit)
+
+        return self._rise(optimizer, back) > _STEEP
+
+    def _is_rounding(self, optimizer: Any) -> bool:
+        rng = np.random.default_rng(0)
+
+        def nudged(name: str, value: np.ndarray) -> np.ndarray:
+            return value + np.spacing(value) * rng.integers(-8, 9, value.shape)
+
+        return abs(self._rise(optimizer, nudged)) > _STEEP
+
+    def _rise(self, optimizer: Any, move: Callable[[str, np.ndarray], np.ndarray]) -> float:
+        here = {name: param.get_value() for name, param in self._params.items()}
+        loss = optimizer.evaluate()["loss"]
+        try:
+            for name, param in self._params.items():
+                param.set_value(np.asarray(move(name, here[name]), param.dtype))
+            return optimizer.evaluate()["loss"] - loss
+        finally:
+            for name, param in self._params.items():
+                param.set_value(here[name])
