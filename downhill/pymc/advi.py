@@ -27,7 +27,7 @@ from .first_guess import FirstGuess
 
 _EPOCH = 500  # steps
 _MOST_STEPS = 1_000_000
-_TOLERANCE = 0.03  # of the means, in deviations, and of the deviations, relative
+_TOLERANCE = 0.05  # of a deviation; a mean may move twice as far
 
 
 def _rate(step: Variable) -> Variable:
@@ -35,8 +35,8 @@ def _rate(step: Variable) -> Variable:
 
 
 def _memory(step: Variable) -> Variable:
-    """The decay of a running mean over about the last fifth of the steps, however many."""
-    return 1 - 4 / (step + 40.0)
+    """The decay of a running mean over about the last third of the steps, however many."""
+    return 1 - 3 / (step + 30.0)
 
 
 class Family:
@@ -175,9 +175,10 @@ def _first_guess(
     if not np.isfinite(gradient(x)[0]):
         density.explain_bad_start(start)
     with np.errstate(all="ignore"):
-        guess = FirstGuess(gradient, x, rng)
+        limits = options.get("max_steps") or inf, (options.get("max_seconds") or inf) / 2
+        guess = FirstGuess(gradient, x, rng, *limits)
         if whole:
-            guess.improve(options.get("max_steps") or inf, (options.get("max_seconds") or inf) / 2)
+            guess.improve()
         if not full_rank:
             return guess.mean, guess.deviation
         return guess.mean, guess.covariance_root() if whole else np.diag(guess.deviation)

@@ -1,4 +1,4 @@
-"""Where ADVI starts: at the optimum of an ELBO that is estimated from a few fixed draws.
+"""Where ADVI starts: near the optimum of an ELBO that is estimated from a few fixed draws.
 
 That is a deterministic loss, so L-BFGS minimizes it however badly the model is scaled. Unlike the
 mode, its optimum exists in a funnel too. Giordano, Ingram and Broderick (2024), "Black Box
@@ -8,71 +8,65 @@ Variational Inference with a Deterministic Objective".
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
 from time import perf_counter
 
 import numpy as np
 
 from ..solvers.lbfgs import Descent
-from ..solvers.solver import Point
+from ..solvers.solver import Box, Point
 
 _PAIRS = 4  # of opposite draws, which make the mean of a normal posterior exact
-_MEMORY = 20
-_ROUNDS, _ITERATIONS = 12, 40
-_NEGLIGIBLE = 1e-3  # a gain in the ELBO
+_MEMORY = 30
+_ROUNDS, _ITERATIONS = 8, 50
+_NEGLIGIBLE = 1e-2  # a round's gain in the ELBO
 
 
 class FirstGuess:
     """Args:
         gradient: Gives the negative log density at a vector, and its gradient.
+        evaluations, seconds: Limits on `improve`.
 
     Attributes:
         mean, deviation: The guess.
     """
 
     def __init__(
-        self, gradient: Callable[..., list], start: np.ndarray, rng: np.random.Generator
+        self,
+        gradient: Callable[..., list],
+        start: np.ndarray,
+        rng: np.random.Generator,
+        evaluations: float,
+        seconds: float,
     ) -> None:
-        self._gradient, self.mean = gradient, start
-        draws = rng.standard_normal((_PAIRS, len(start)))
-        self._draws = np.vstack([draws, -draws]) / np.sqrt((draws * draws).mean(axis=0))
+        self._gradient, self.mean, self._rng = gradient, start, rng
+        self._left, self._deadline = evaluations, perf_counter() + seconds
+        self._draw()
         # Narrow enough that the draws are about as likely as the start.
         self.deviation, limit = np.full(len(start), 0.1), gradient(start)[0] + len(start)
         for _ in range(12):
-            if self._average(start, self.deviation)[0] <= limit:
+            if self._at_draws(start, self.deviation)[0] <= limit:
                 break
             self.deviation /= 10
 
-    def improve(self, evaluations: float, seconds: float) -> None:
-        """Each round measures the means in the deviations that the last one found."""
-        size, deadline = len(self.mean), perf_counter() + seconds
-        self._left = evaluations
+    def improve(self) -> None:
+        """Far from the optimum, the deviations serve only as units for the means."""
         for _ in range(_ROUNDS):
-            evaluate = partial(self._negative_elbo, self.mean, self.deviation)
-            storage = np.zeros(Descent.length(2 * size, _MEMORY))
-            descent = Descent(storage, 2 * size, _MEMORY, evaluate, None, 2.0**-52)
-            descent.start_at(np.zeros(2 * size))
-            first = descent.point.loss
-            for _ in range(_ITERATIONS):
-                if descent.stuck or self._left <= 0 or perf_counter() > deadline:
-                    break
-                before = descent.point.loss
-                descent.iterate()
-                if before - descent.point.loss < _NEGLIGIBLE**3:
-                    break
-            self.mean, self.deviation = _moved(self.mean, self.deviation, descent.point.x)
-            if not first - descent.point.loss > _NEGLIGIBLE:
+            for _ in range(4):
+                self._equilibrate(4)
+            if not self._descend(0) > len(self.mean):
                 break
+        for _ in range(_ROUNDS):
+            if not self._descend(2) > _NEGLIGIBLE:
+                break
+        self._draw()  # the deviations of correlated values have been overfitted to the old ones
+        self._equilibrate(1)
 
     def covariance_root(self) -> np.ndarray:
-        """A triangular root of the inverse of the mean curvature, by differences of the gradient.
-
-        They span a good part of a deviation, which smooths over kinks.
-        """
+        """A triangular root of the inverse of the mean curvature, by differences of the gradient."""
         mean, deviation = self.mean, self.deviation
-        here = self._average(mean, deviation)[1]
-        rows = [self._average(mean + move, deviation)[1] - here for move in np.diag(deviation / 10)]
-        curvature = 10 * np.array(rows) * deviation
+        moves = np.vstack([0 * deviation, np.diag(deviation / 100)])
+        slopes = np.array([self._at_draws(mean + x, deviation)[1].mean(axis=0) for x in moves])
+        curvature = 100 * (slopes[1:] - slopes[0]) * deviation
         if not np.isfinite(curvature).all():
             return np.diag(deviation)
         values, vectors = np.linalg.eigh((curvature + curvature.T) / 2)
@@ -82,19 +76,49 @@ class FirstGuess:
         triangle = np.linalg.qr(root.T, mode="r").T
         return deviation[:, None] * triangle * np.sign(triangle.diagonal())
 
-    def _average(self, mean: np.ndarray, deviation: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
-        """The mean loss at the draws, and its gradients for the mean and the log deviation."""
-        offsets = deviation * self._draws
-        losses, gradients = map(np.array, zip(*map(self._gradient, mean + offsets)))
-        return float(losses.mean()), gradients.mean(axis=0), (gradients * offsets).mean(axis=0)
+    def _draw(self) -> None:
+        draws = self._rng.standard_normal((_PAIRS, len(self.mean)))
+        self._draws = np.vstack([draws, -draws]) / np.sqrt((draws * draws).mean(axis=0))
 
-    def _negative_elbo(self, origin: np.ndarray, unit: np.ndarray, x: np.ndarray) -> Point:
+    def _at_draws(self, mean: np.ndarray, deviation: np.ndarray) -> tuple[float, np.ndarray]:
+        """The mean loss, and each draw's gradient."""
         self._left -= len(self._draws)
-        loss, of_mean, of_log = self._average(*_moved(origin, unit, x))
-        entropy = x[len(origin) :].sum()
-        return Point(x, loss - entropy, np.concatenate([of_mean * unit, of_log - 1]))
+        losses, gradients = zip(*map(self._gradient, mean + deviation * self._draws))
+        return float(np.mean(losses)), np.array(gradients)
 
+    def _equilibrate(self, most_growth: float) -> None:
+        """Move the deviations towards those in which each row of the curvature has length 1."""
+        ahead, behind = np.split(self._at_draws(self.mean, self.deviation)[1], 2)
+        lengths = np.sqrt(((ahead - behind) ** 2).mean(axis=0)) / 2 * self.deviation
+        factor = np.clip(np.nan_to_num(lengths**-0.5, nan=1), 1e-2, most_growth)
+        for deviation in (self.deviation * factor, self.deviation * np.minimum(factor, 1)):
+            loss, gradients = self._at_draws(self.mean, deviation)
+            if np.isfinite(loss + gradients.sum()):
+                self.deviation = deviation
+                return
 
-def _moved(origin: np.ndarray, unit: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    shift, growth = np.split(x, 2)
-    return origin + unit * shift, unit * np.exp(growth)
+    def _descend(self, reach: float) -> float:
+        """Raise the ELBO, with each log deviation kept within `reach`. Returns the gain."""
+        origin, unit, size = self.mean, self.deviation, len(self.mean)
+
+        def moved(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            return origin + unit * x[:size], unit * np.exp(x[size:])
+
+        def negative_elbo(x: np.ndarray) -> Point:
+            mean, deviation = moved(x)
+            loss, gradients = self._at_draws(mean, deviation)
+            slopes = gradients.mean(axis=0) * unit, (gradients * self._draws).mean(axis=0) * deviation - 1
+            return Point(x, loss - x[size:].sum(), np.concatenate(slopes))
+
+        limits = np.repeat([np.inf, reach], size)
+        storage = np.zeros(Descent.length(2 * size, _MEMORY))
+        descent = Descent(storage, 2 * size, _MEMORY, negative_elbo, Box(-limits, limits), 2.0**-52)
+        descent.start_at(np.zeros(2 * size))
+        losses = [descent.point.loss]
+        while len(losses) <= _ITERATIONS and self._left > 0 and perf_counter() < self._deadline:
+            descent.iterate()
+            losses.append(descent.point.loss)
+            if descent.stuck or (len(losses) > 5 and losses[-5] - losses[-1] < _NEGLIGIBLE**2):
+                break
+        self.mean, self.deviation = moved(descent.point.x)
+        return losses[0] - losses[-1]
