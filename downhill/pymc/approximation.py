@@ -10,6 +10,7 @@ from ..training.result import Result
 from ..updates.options import whole
 from .arguments import as_generator
 from .density import Point, density_of, flat, shapes_of
+from .family import deviations
 from .traces import as_trace
 
 
@@ -35,8 +36,8 @@ class Approximation:
         """`root` is a root of the covariance, or if that is diagonal, the root of its diagonal."""
         self.model, self.result, self._root = model, result, root
         self._rng = np.random.default_rng(rng.integers(2**62))
-        deviations = root if root.ndim == 1 else np.linalg.norm(root, axis=1)
-        self.mean, self.std = (density_of(model).parts_of(x, like) for x in (mean, deviations))
+        self.mean = density_of(model).parts_of(mean, like)
+        self.std = density_of(model).parts_of(deviations(root), like)
 
     @property
     def covariance(self) -> np.ndarray:

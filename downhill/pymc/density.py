@@ -116,15 +116,18 @@ class Density:
         layout = Layout(list(holders.values()))
         return {name: layout.view(vector, holder) for name, holder in holders.items()}
 
-    def gradient(self, point: Point, jacobian: bool = True, **engine: Any) -> Callable[..., list]:
+    def with_gradient(self, vector: Variable, point: Point) -> list[Variable]:
+        (loss,) = self.library.stabilize([self.loss(self.parts_of(vector, point))])
+        return [loss, self.library.module.grad(loss, vector)]
+
+    def gradient(self, point: Point, engine: str = "auto") -> Callable[..., list]:
         """A function that gives the loss and its gradient at a vector laid out like `point`."""
 
         def make() -> Callable[..., list]:
             x = self.library.tensor.dvector("x")
-            (loss,) = self.library.stabilize([self.loss(self.parts_of(x, point), jacobian)])
-            return function([x], [loss, self.library.module.grad(loss, x)], **engine)
+            return function([x], self.with_gradient(x, point), engine=engine)
 
-        return self.kept(("gradient", jacobian, shapes_of(point), *engine.values()), make)
+        return self.kept(("gradient", shapes_of(point), engine), make)
 
     # Named values.
 
@@ -153,7 +156,7 @@ class Density:
     def whole(self) -> Density | None:
         """The same on all rows at once; or None, if a term isn't scaled by a `total_size`."""
         model = self.model
-        batched = [x for x in model.basic_RVs + model.potentials if _is_batched(x, model)]
+        batched = [x for x in model.basic_RVs + model.potentials if _minibatches([x], model)]
         if not batched:
             return self
         if not all(isinstance(x.owner.op, MinibatchRandomVariable) for x in batched):
@@ -163,6 +166,11 @@ class Density:
         pairs = [(twin[variable.name], variable) for variable in model.data_vars]
         pairs += [(twin.dim_lengths[name], size) for name, size in model.dim_lengths.items()]
         return Density(twin, {copy: own for copy, own in pairs if graph.is_shared(copy)})
+
+    def batched_rows(self) -> int:
+        """How many rows the minibatches are drawn from."""
+        batches = _minibatches(self.model.observed_RVs, self.model)
+        return sum(int(self.library.evaluate(node.inputs[0].shape[0])) for node in batches)
 
     def on_all_rows(self, purpose: str) -> Density:
         if self.whole is None:
@@ -200,6 +208,6 @@ def _parts(model: Any) -> list[Any]:
     return [*model.basic_RVs, *model.potentials, *model.deterministics, *entries]
 
 
-def _is_batched(term: Variable, model: Any) -> bool:
-    roots = [term, model.rvs_to_values.get(term, term)]
-    return any(isinstance(node.op, MinibatchOp) for node in graph.nodes(roots))
+def _minibatches(terms: Sequence[Variable], model: Any) -> list[Any]:
+    roots = [*terms, *(model.rvs_to_values.get(term, term) for term in terms)]
+    return [node for node in graph.nodes(roots) if isinstance(node.op, MinibatchOp)]
