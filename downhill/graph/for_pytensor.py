@@ -31,6 +31,9 @@ _pullback = getattr(gradient, "pullback", None) or gradient.Lop
 
 _IN_RANGE = CheckAndRaise(IndexError, "index out of bounds")
 _DEFINE_DRAWS = {"name", "rng_fn", "rng_fn_scipy", "perform"}
+_STAGES = ["canonicalize", "stabilize"]
+if pytensor.__version__.startswith("2."):
+    _STAGES.append("ShapeOpt")  # without it, 0 / x is replaced by zeros of its own shape for ever
 # These take long on the slices around a loop, and slices of known shapes are merged anyway.
 _NEEDLESS = [
     "local_subtensor_merge_slice",
@@ -84,7 +87,7 @@ class PyTensor(Library):
     def rewritten(self, outputs: Sequence[Variable]) -> Subgraph:
         copy = FunctionGraph(leaves(outputs), list(outputs), clone=True)
         with pytensor.config.change_flags(traceback__limit=0):
-            optdb.query(Query(["canonicalize", "stabilize"], exclude=_NEEDLESS)).rewrite(copy)
+            optdb.query(Query(_STAGES, exclude=_NEEDLESS)).rewrite(copy)
             optdb["specialize"].query(Query(_LATE_STABILIZERS)).rewrite(copy)
             if "slogdet_specialization" in optdb:  # later versions give it a stage of its own
                 optdb["slogdet_specialization"].rewrite(copy)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import partial
+from math import inf
 
 from .walk import Node, Variable, leaves, nodes, rebuild
 
@@ -51,7 +53,7 @@ def stabilize_formulas(
         return Counter(name(n) for n in nodes([x]) if name(n) not in _ARITHMETIC | _NEUTRAL)
 
     changed = {
-        result: new
+        result: rebuild([new], {}, partial(_without_overflow, name))[0]
         for result, old, new in zip(results, before, rewrite(before))
         if functions(old) != functions(new) and {*leaves([old])} == {*leaves([new])}
     }
@@ -64,6 +66,20 @@ def stabilize_formulas(
         copies.update(zip(needed, rebuild([originals[x] for x in needed], copies)))
         copies[result] = result.type.filter_variable(rebuild([new], copies)[0])
     return rebuild(outputs, copies)
+
+
+def _without_overflow(name: Namer, node: Node) -> Variable | None:
+    """Before 3.4, PyTensor's log-sum-exp adds up ``switch(isinf(max), exp(max), ...)``.
+
+    The gradient of the branch that isn't taken is then 0 times an exponential that may overflow.
+    """
+    if name(node) != "Switch":
+        return None
+    test, then = (x.owner for x in node.inputs[:2])
+    if not (test and then and (name(test), name(then)) == ("IsInf", "Exp")):
+        return None
+    same = test.inputs[0] is then.inputs[0]
+    return node.op(node.inputs[0], then.inputs[0].clip(0, inf), node.inputs[2]) if same else None
 
 
 def _is_formula(node: Node, name: Namer) -> bool:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from math import inf
 from typing import Any
 
 import numpy as np
 
-from .. import graph
 from ..base import trainer_of
 from ..graph import Variable
 from ..messages import warn
@@ -28,12 +28,13 @@ _ROWS_FOR_ANCHOR = 20  # for each unknown. With fewer, the posterior is too wide
 
 
 def _rate(step: Variable) -> Variable:
-    return 0.05 / (1 + step / 100.0) ** 0.5
+    """It warms up, since Adam's first steps are biased where the gradient's noise is skewed."""
+    return 0.05 * (step + 10) / (step + 300.0) / (1 + step / 100.0) ** 0.5
 
 
-def _memory(step: Variable) -> Variable:
-    """The decay of a running mean over about the last third of the steps, however many."""
-    return 1 - 3 / (step + 30.0)
+def _decay(least: int, step: Variable) -> Variable:
+    """Of a running mean over the last third of the steps, and at `least` over so many."""
+    return 1 - 1 / (step / 3.0 + least)
 
 
 class Anchor:
@@ -110,27 +111,23 @@ def advi(
     steps, seconds, epochs = (checked(name, options.get(name)) for name in names)
     with np.errstate(all="ignore"):
         guess = FirstGuess(gradient, flat(start), rng, steps or inf, (seconds or inf) / 2)
-        if whole:
-            guess.improve()
-        root = np.diag(guess.deviation) if full_rank else guess.deviation
-        family = Family(library, guess.mean, guess.covariance_root() if full_rank and whole else root)
+        guess.improve()
+        root = guess.covariance_root() if full_rank else guess.deviation
 
-    draw, entropy = family.draw(next_seed(rng))
+    family = Family(library, guess.mean, root)
+    draw, entropy = family.draw()
     loss, anchor = density.loss(density.parts_of(draw, start)) - entropy, None
     if whole and density.batched_rows() >= _ROWS_FOR_ANCHOR * len(guess.mean):
         anchor = Anchor(density, start, gradient)
         anchor.move_to(guess.mean)
         loss -= anchor.error_at(draw)
-    # The generators of the model's minibatches are left as they are.
-    theirs = [v for v in graph.leaves([loss], {draw}) if library.is_generator(v)]
-    copies = {v: library.module.shared(library.generator(next_seed(rng))) for v in theirs}
-    (loss,) = graph.rebuild([loss], copies)
+    (loss,), _ = density.with_own_generators([loss], rng)
 
     watch = Watch(family, anchor, stops=options.get("patience", 0) is not None)
     defaults = {
-        **{"algo": "adam", "learning_rate": _rate, "average": _memory, "on_nonfinite": "skip"},
-        **{"patience": None, "restore_best": False, "rng": next_seed(rng)},
-        **({} if "algo" in options else {"beta2": _memory}),
+        **{"algo": "adam", "learning_rate": _rate, "average": partial(_decay, 10)},
+        **{"patience": None, "restore_best": False, "on_nonfinite": "skip", "rng": next_seed(rng)},
+        **({"beta2": partial(_decay, 1000)} if options.get("algo", "adam") == "adam" else {}),
     }
     given = overlaid(defaults, with_callback(options, watch))
     # The loss reads no data, so an input that it doesn't use sets the length of an epoch.

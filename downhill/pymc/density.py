@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import numpy as np
 import pymc as pm
 from pymc.data import MinibatchOp
-from pymc.initial_point import make_initial_point_fn
+from pymc.initial_point import convert_str_to_rv_dict, make_initial_point_expression
 from pymc.model.transform.basic import remove_minibatched_nodes
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
 
@@ -82,14 +82,53 @@ class Density:
         # Where both are given, the unconstrained value has the more digits.
         names = [value if value in given else name for name, value in priors.items()]
         overrides = {name: given[name] for name in names if name in given}
-        usual = self.kept("start", lambda: make_initial_point_fn(model=model))
         seed = next_seed(rng)
-        with np.errstate(all="ignore"):
-            point = make_initial_point_fn(model=model, overrides=overrides) if overrides else usual
-            point = dict(zip(self.variables, map(np.array, point(seed).values())))
+        point = self.kept("start", lambda: self._starter({}))(seed)
+        for name in overrides:
+            shape = point[priors.get(name, name)].shape
+            if name in point and np.shape(given[name]) not in (shape, ()):
+                raise ValueError(f"start: {name} has the shape {np.shape(given[name])}, not {shape}")
+            if name in point and not isinstance(given[name], str) and not graph.is_variable(given[name]):
+                overrides[name] = np.broadcast_to(given[name], shape)
+        point = self._starter(overrides)(seed) if overrides else point
         for name in jittered:
             point[name] += rng.uniform(-1, 1, point[name].shape)
         return point
+
+    def _starter(self, overrides: Mapping[str, Any]) -> Callable[[int], Point]:
+        """PyMC's own function for this would wait for a C compiler, in some models."""
+        model = self.model
+        strategies = {**model.rvs_to_initial_values, **convert_str_to_rv_dict(model, overrides)}
+        expressions = make_initial_point_expression(
+            free_rvs=model.free_RVs,
+            rvs_to_transforms=model.rvs_to_transforms,
+            initval_strategies=strategies,
+            return_transformed=True,
+        )
+        outputs = graph.rebuild(_as_tensors(expressions), dict(self._data), _without_mark)
+        compute = self._seeded([], outputs)
+        return lambda seed: dict(zip(self.variables, compute(seed)))
+
+    def _seeded(self, inputs: list, outputs: list, engine: str = "auto") -> Callable[..., list]:
+        """A function whose first argument is the seed of any draws that it makes."""
+        outputs, generators = self.with_own_generators(outputs, np.random.default_rng())
+        compute = function(inputs, outputs, engine=engine)
+
+        def call(seed: int, *values: np.ndarray) -> list:
+            for i, generator in enumerate(generators):
+                generator.set_value(self.library.generator(seed + i))
+            return compute(*values)
+
+        return call
+
+    def with_own_generators(
+        self, outputs: Sequence[Variable], rng: np.random.Generator
+    ) -> tuple[list[Variable], list[Variable]]:
+        """`outputs` with new random generators, so that the model's stay as they are; and those."""
+        library = self.library
+        old = filter(library.is_generator, graph.leaves(outputs))
+        new = {v: library.module.shared(library.generator(next_seed(rng))) for v in old}
+        return graph.rebuild(outputs, dict(new)), list(new.values())
 
     def explain_bad_start(self, point: Point) -> None:
         """Raise PyMC's own error, which lists the terms, if the density isn't finite there."""
@@ -121,11 +160,14 @@ class Density:
         return [loss, self.library.module.grad(loss, vector)]
 
     def gradient(self, point: Point, engine: str = "auto") -> Callable[..., list]:
-        """A function that gives the loss and its gradient at a vector laid out like `point`."""
+        """A function that gives the loss and its gradient at a vector laid out like `point`.
+
+        Each call takes the same minibatch, if there are any.
+        """
 
         def make() -> Callable[..., list]:
             x = self.library.tensor.dvector("x")
-            return function([x], self.with_gradient(x, point), engine=engine)
+            return partial(self._seeded([x], self.with_gradient(x, point), engine), 0)
 
         return self.kept(("gradient", shapes_of(point), engine), make)
 
@@ -145,7 +187,7 @@ class Density:
         def make() -> Callable[..., list]:
             x = self.library.tensor.dvector("x")
             outputs = self.at(self._named, self.parts_of(x, point))
-            return function([x], [getattr(output, "values", output) for output in outputs])
+            return function([x], _as_tensors(outputs))
 
         columns = zip(*map(self.kept(("values", shapes_of(point)), make), vectors))
         return {variable.name: np.stack(x) for variable, x in zip(self._named, columns)}
@@ -199,6 +241,14 @@ def flat(point: Point) -> np.ndarray:
 
 def shapes_of(point: Point) -> tuple:
     return tuple(value.shape for value in point.values())
+
+
+def _as_tensors(expressions: Sequence[Variable]) -> list[Variable]:
+    return [x.values if hasattr(x.type, "dims") else x for x in expressions]
+
+
+def _without_mark(node: Any) -> Variable | None:
+    return node.inputs[0] if type(node.op).__name__ == "InitialPoint" else None
 
 
 def _parts(model: Any) -> list[Any]:

@@ -32,10 +32,10 @@ class Family:
             self._triangle = np.tri(size, k=-1) / size**0.5  # the jitter of a row's elements adds up
             self.params.append(self._mixing)
 
-    def draw(self, seed: int) -> tuple[Variable, Variable]:
+    def draw(self) -> tuple[Variable, Variable]:
         """A draw, and the entropy."""
         tensor, basis = self._library.tensor, self._basis
-        noise = self._library.normal(self._origin, seed)
+        noise = self._library.normal(self._origin, 0)
         if basis.ndim == 2:
             noise += (self._mixing * self._triangle * noise).sum(axis=1)
         offset = self._unit * self._shift + tensor.exp(self._log_scale) * noise

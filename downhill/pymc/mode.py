@@ -44,7 +44,7 @@ def find_mode(
         except FloatingPointError:
             density.explain_bad_start(start)
             raise
-    unbounded.look_at_the_end(result.optimizer, result.stop_reason)
+    unbounded.look(result.optimizer, result.stop_reason in ("stalled", "diverged"))
     if unbounded.name:
         result.stop_reason = "diverged"
         if jacobian:

@@ -34,19 +34,18 @@ class Unbounded:
 
     def __call__(self, run: RunState) -> None:
         if farthest := self._beyond(self._limit):
-            if self._is_steep(run.optimizer, self._limit):
-                self.name = farthest
-                run.stop_reason = "callback"
+            self.name = farthest if self._is_steep(run.optimizer, self._limit) else None
             self._limit *= 2
+        elif run.epoch % 100 == 0:
+            self.look(run.optimizer, False)
+        if self.name:
+            run.stop_reason = "callback"
 
-    def look_at_the_end(self, optimizer: Any, stop_reason: str) -> None:
-        """A solver may also get stuck on the way, or run out of digits and call that the mode."""
-        farthest = self._beyond(_FAR)
-        if self.name or not farthest or stop_reason not in ("converged", "stalled", "diverged"):
-            return
-        is_mode = stop_reason == "converged" and not self._is_rounding(optimizer)
-        if not is_mode and self._is_steep(optimizer, _FAR):
-            self.name = farthest
+    def look(self, optimizer: Any, is_stuck: bool) -> None:
+        """A solver may also get stuck on the way, or run out of digits."""
+        farthest = None if self.name else self._beyond(_FAR)
+        if farthest and (is_stuck or self._is_rounding(optimizer)):
+            self.name = farthest if self._is_steep(optimizer, _FAR) else None
 
     def _beyond(self, limit: float) -> str | None:
         distances = {
