@@ -85,7 +85,9 @@ def fit(
     from .mode import laplace
 
     if not isinstance(method, str) or method.lower() not in _METHODS:
-        raise ValueError(f"method must be one of {', '.join(map(repr, _METHODS))}; found {method!r}")
+        raise ValueError(
+            f"method must be one of {', '.join(map(repr, _METHODS))}; found {method!r}"
+        )
     given = our_spelling(start=start, random_seed=random_seed, **options)
     start, rng = given.pop("start", None), as_generator(given.pop("random_seed", None))
     density = density_of(model)

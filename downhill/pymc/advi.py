@@ -91,7 +91,9 @@ class Watch:
         marks = early + [mark for mark in self._marks if mark[0] > run.step / 2]
         self._marks = [*marks, (run.step, mean, sd)]
         if early:
-            self.change = np.max([[abs(mean - m) / sd / 2, abs(np.log(s / sd))] for _, m, s in marks])
+            self.change = np.max(
+                [[abs(mean - m) / sd / 2, abs(np.log(s / sd))] for _, m, s in marks]
+            )
             if self._stops and self.change < _TOLERANCE and run.step >= _LEAST_STEPS:
                 run.stop_reason = "converged"
 

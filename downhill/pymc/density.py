@@ -77,7 +77,8 @@ class Density:
         known = {*priors, *self.variables, *(variable.name for variable in model.deterministics)}
         if unknown := [str(name) for name in given if name not in known]:
             raise ValueError(
-                f"start: {', '.join(unknown)} isn't a free variable; choose from {', '.join(priors)}"
+                f"start: {', '.join(unknown)} isn't a free variable; "
+                f"choose from {', '.join(priors)}"
             )
         # Where both are given, the unconstrained value has the more digits.
         names = [value if value in given else name for name, value in priors.items()]
@@ -87,8 +88,14 @@ class Density:
         for name in overrides:
             shape = point[priors.get(name, name)].shape
             if name in point and np.shape(given[name]) not in (shape, ()):
-                raise ValueError(f"start: {name} has the shape {np.shape(given[name])}, not {shape}")
-            if name in point and not isinstance(given[name], str) and not graph.is_variable(given[name]):
+                raise ValueError(
+                    f"start: {name} has the shape {np.shape(given[name])}, not {shape}"
+                )
+            if (
+                name in point
+                and not isinstance(given[name], str)
+                and not graph.is_variable(given[name])
+            ):
                 overrides[name] = np.broadcast_to(given[name], shape)
         point = self._starter(overrides)(seed) if overrides else point
         for name in jittered:
@@ -146,7 +153,8 @@ class Density:
 
     def loss(self, values: Mapping[str, Variable], jacobian: bool = True) -> Variable:
         """The negative log density."""
-        logp = self.kept(("logp", jacobian), lambda: self.model.logp(jacobian=jacobian))
+        terms = _terms(self.model)
+        logp = self.kept(("logp", jacobian), lambda: self.model.logp(terms, jacobian))
         return -self.at([logp], values)[0]
 
     def parts_of(self, vector: Variable, point: Point) -> dict[str, Any]:
@@ -198,7 +206,7 @@ class Density:
     def whole(self) -> Density | None:
         """The same on all rows at once; or None, if a term isn't scaled by a `total_size`."""
         model = self.model
-        batched = [x for x in model.basic_RVs + model.potentials if _minibatches([x], model)]
+        batched = [x for x in _terms(model) if _minibatches([x], model)]
         if not batched:
             return self
         if not all(isinstance(x.owner.op, MinibatchRandomVariable) for x in batched):
@@ -251,11 +259,16 @@ def _without_mark(node: Any) -> Variable | None:
     return node.inputs[0] if type(node.op).__name__ == "InitialPoint" else None
 
 
+def _terms(model: Any) -> list[Variable]:
+    """PyMC 5's `sample_posterior_predictive` lists the observed ones in the model a second time."""
+    return list(dict.fromkeys([*model.basic_RVs, *model.potentials]))
+
+
 def _parts(model: Any) -> list[Any]:
     """What the density and the start are made of."""
     tables = model.rvs_to_values, model.rvs_to_transforms, model.rvs_to_initial_values
     entries = [entry for table in tables for entry in table.values()]
-    return [*model.basic_RVs, *model.potentials, *model.deterministics, *entries]
+    return [*_terms(model), *model.deterministics, *entries]
 
 
 def _minibatches(terms: Sequence[Variable], model: Any) -> list[Any]:

@@ -62,7 +62,7 @@ class FirstGuess:
         self._equilibrate(1)
 
     def covariance_root(self) -> np.ndarray:
-        """A triangular root of the inverse of the mean curvature, by differences of the gradient."""
+        """A triangular root of the inverse of the mean curvature, which differences measure."""
         mean, deviation = self.mean, self.deviation
         moves = np.vstack([0 * deviation, np.diag(deviation / 100)])
         slopes = np.array([self._at_draws(mean + x, deviation)[1].mean(axis=0) for x in moves])
@@ -107,7 +107,10 @@ class FirstGuess:
         def negative_elbo(x: np.ndarray) -> Point:
             mean, deviation = moved(x)
             loss, gradients = self._at_draws(mean, deviation)
-            slopes = gradients.mean(axis=0) * unit, (gradients * self._draws).mean(axis=0) * deviation - 1
+            slopes = (
+                gradients.mean(axis=0) * unit,
+                (gradients * self._draws).mean(axis=0) * deviation - 1,
+            )
             return Point(x, loss - x[size:].sum(), np.concatenate(slopes))
 
         limits = np.repeat([np.inf, reach], size)

@@ -114,7 +114,9 @@ def test_a_seed_repeats_a_fit_and_a_checkpoint_resumes_it(tmp_path):
     fit(model, max_steps=2000, checkpoint=tmp_path / "run")
     resumed, whole = fit(model, checkpoint=tmp_path / "run"), fit(model)
     assert len(resumed.result.history) == len(whole.result.history)
-    np.testing.assert_array_equal(resumed.sample(2).posterior["slopes"], whole.sample(2).posterior["slopes"])
+    np.testing.assert_array_equal(
+        resumed.sample(2).posterior["slopes"], whole.sample(2).posterior["slopes"]
+    )
     assert (fit(model, random_seed=1).mean["slopes"] != whole.mean["slopes"]).all()
 
 
