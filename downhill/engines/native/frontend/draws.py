@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ....graph.distributions import refusals
 from ...program import Unsupported
 from .. import tensor as t
 from ..tensor import Tensor, apply
@@ -108,20 +109,6 @@ _DISTRIBUTIONS: dict[str, Callable[..., Tensor]] = {
 }
 
 
-def _is_not_probability(*parameters: Tensor) -> Tensor:
-    return ((parameters[-1] >= 0) & (parameters[-1] <= 1)) ^ True
-
-
-#: The parameters that NumPy refuses, and how to say so.
-_INVALID: dict[str, tuple[Callable[..., Tensor], str]] = {
-    "uniform": (lambda low, high: low > high, "low > high"),
-    "normal": (lambda mean, deviation: deviation < 0, "scale < 0"),
-    "bernoulli": (_is_not_probability, "p < 0, p > 1 or p is NaN"),
-    "binomial": (_is_not_probability, "p < 0, p > 1 or p is NaN"),
-    "integers": (lambda low, high: low >= high, "low >= high"),
-}
-
-
 def translate_draw(context: Context, node: Any, state: Any, *args: Any) -> list[Any]:
     """The generator's next state, and the values that are drawn."""
     draw, output = context.library.draw(node), node.outputs[-1]
@@ -135,10 +122,9 @@ def translate_draw(context: Context, node: Any, state: Any, *args: Any) -> list[
     shape = shape if draw.shape is None else tuple(context.known(given[draw.shape]))
     if len(shape) != output.ndim:
         raise Unsupported("draws whose size doesn't cover all their axes")
-    invalid, problem = _INVALID[distribution]
     common = np.result_type("float32", *(p.dtype for p in parameters))
-    error = ValueError(f"can't draw from the {distribution} distribution: {problem}")
-    context.forbid(invalid(*(as_tensor(p, common) for p in parameters)), error)
+    for fails, message in refusals(distribution, *(as_tensor(p, common) for p in parameters)):
+        context.forbid(fails, ValueError(message))
     values = _DISTRIBUTIONS[distribution](_Bits(generator, shape), output.dtype, *parameters)
     following: Any = Generator(generator.key, generator.draws + 1)
     if isinstance(state, Tensor):

@@ -62,8 +62,8 @@ def _power(x: Tensor, y: Tensor) -> Tensor:
         return t.broadcast(1 / result if n < 0 else result, shape)
     if not floating:  # by squaring; only 0 and ±1 have higher powers that don't overflow
         result, small = t.fill(1, x.dtype), where(y > 63, 62 + (y & 1), y)
-        for bit in range(6):
-            result, x = where(t.cast(small & (1 << bit), bool), result * x, result), x * x
+        for place in range(6):
+            result, x = where(t.cast(small & (1 << place), bool), result * x, result), x * x
         return result
     return apply("power", x, y)
 
