@@ -8,7 +8,7 @@ import llvmlite.binding as llvm
 import numpy as np
 import pytest
 from llvmlite.binding import ffi
-from running import loop, natively, with_gradients
+from running import compare, loop, with_gradients
 from support import PLAIN, T, bowl, train
 from test_linalg import everything, matrices
 
@@ -54,8 +54,7 @@ def test_kernels_and_the_driver_compile_for(system, monkeypatch, plans):
     monkeypatch.setattr(compiler.compiler(), "vector_bytes", vector_bytes)
     monkeypatch.setattr(compiler.compiler(), "registers", registers)
     monkeypatch.setattr(executable, "thread_count", lambda: 3)
-    inputs = [T.dmatrix(), T.dmatrix()]
-    natively(inputs, with_gradients(every_kind)(*inputs), matrices(37, (21,)), calls=None)
+    compare(with_gradients(every_kind), *matrices(37, (21,)), calls=None)
 
     kernels = [entry for plan in plans for entry in plan.entries if type(entry) in codegen._WRITERS]
     assert set(map(type, kernels)) == set(codegen._WRITERS) and any(k.parts > 1 for k in kernels)
