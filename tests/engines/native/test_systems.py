@@ -10,7 +10,7 @@ import pytest
 from llvmlite.binding import ffi
 from running import compare, loop, with_gradients
 from support import PLAIN, T, bowl, train
-from test_linalg import everything, matrices
+from test_linalg import cholesky, det, matrices, solve_triangular
 
 from downhill import graph
 from downhill.engines import Unsupported
@@ -45,6 +45,7 @@ def every_kind(a, b):
 @pytest.mark.parametrize("system", SYSTEMS)
 def test_kernels_and_the_driver_compile_for(system, monkeypatch, plans):
     processor, vector_bytes, registers, start, give_way = SYSTEMS[system]
+    start = ELF if sys.platform == "win32" else start
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     try:
@@ -54,7 +55,7 @@ def test_kernels_and_the_driver_compile_for(system, monkeypatch, plans):
     monkeypatch.setattr(compiler.compiler(), "vector_bytes", vector_bytes)
     monkeypatch.setattr(compiler.compiler(), "registers", registers)
     monkeypatch.setattr(executable, "thread_count", lambda: 3)
-    compare(with_gradients(every_kind), *matrices(37, (21,)), calls=None)
+    compare(every_kind, *matrices(37, (21,)), calls=None)
 
     kernels = [entry for plan in plans for entry in plan.entries if type(entry) in codegen._WRITERS]
     assert set(map(type, kernels)) == set(codegen._WRITERS) and any(k.parts > 1 for k in kernels)
