@@ -1,1 +1,1 @@
-"""PyMC models: how soon they are fitted, and which run natively."""
+"""How soon PyMC models are fitted."""

@@ -27,10 +27,20 @@ def linear(rng):
     pm.Normal("y", mean, pm.HalfNormal("noise", 1), observed=y)
 
 
-def logistic(rng):
+def logistic_data():
+    rng = np.random.default_rng(0)
     X = rng.normal(size=(10_000, 30))
-    y = X @ rng.normal(0, 0.3, 30) + rng.logistic(size=10_000) > 0
+    return X, (X @ rng.normal(0, 0.3, 30) + rng.logistic(size=10_000) > 0).astype(float)
+
+
+def logistic(rng):
+    X, y = logistic_data()
     pm.Bernoulli("y", logit_p=X @ pm.Normal("slopes", shape=30), observed=y)
+
+
+def minibatches(rng):
+    X, y = pm.Minibatch(*logistic_data(), batch_size=100)
+    pm.Bernoulli("y", logit_p=X @ pm.Normal("slopes", shape=30), observed=y, total_size=10_000)
 
 
 def counts(rng):
@@ -81,5 +91,5 @@ KINDS = {kind.__name__: kind for kind in [*KINDS, gaussian_process, volatility]}
 
 def build(name):
     with pm.Model() as model:
-        KINDS[name](np.random.default_rng(0))
+        {**KINDS, "minibatches": minibatches}[name](np.random.default_rng(0))
     return model

@@ -40,6 +40,8 @@ _NEEDLESS = [
     "local_subtensor_merge_integer",
     "local_subtensor_merge",
 ]
+# These get the shape wrong where an operand only broadcasts.
+_FAULTY = ["local_add_of_sparse_write", "local_sign_div"]
 # The rewrites of the "specialize" stage that change values, and those that prepare for them.
 _LATE_STABILIZERS = """
     local_1msigmoid local_add_neg_to_sub local_div_exp_to_mul_exp local_elemwise_sub_zeros
@@ -86,8 +88,8 @@ class PyTensor(Library):
 
     def rewritten(self, outputs: Sequence[Variable]) -> Subgraph:
         copy = FunctionGraph(leaves(outputs), list(outputs), clone=True)
-        with pytensor.config.change_flags(traceback__limit=0):
-            optdb.query(Query(_STAGES, exclude=_NEEDLESS)).rewrite(copy)
+        with pytensor.config.change_flags(traceback__limit=0), np.errstate(all="ignore"):
+            optdb.query(Query(_STAGES, exclude=_NEEDLESS + _FAULTY)).rewrite(copy)
             optdb["specialize"].query(Query(_LATE_STABILIZERS)).rewrite(copy)
             if "slogdet_specialization" in optdb:  # later versions give it a stage of its own
                 optdb["slogdet_specialization"].rewrite(copy)

@@ -134,7 +134,7 @@ class Density:
         """`outputs` with new random generators, so that the model's stay as they are; and those."""
         library = self.library
         old = filter(library.is_generator, graph.leaves(outputs))
-        new = {v: library.module.shared(library.generator(next_seed(rng))) for v in old}
+        new = {v: type(v)(v.type, library.generator(next_seed(rng)), False) for v in old}
         return graph.rebuild(outputs, dict(new)), list(new.values())
 
     def explain_bad_start(self, point: Point) -> None:

@@ -172,6 +172,7 @@ ARITHMETIC: dict[str, Callable[..., Tensor]] = {
     **{name: _libm(c_name) for name, c_name in _C_NAMES.items()},
     **{name: _op(name.lower()) for name in _OWN_NAMES},
     **{name: _special(name.lower()) for name in _SCIPY_NAMES},
+    **{f"pymc.distributions.dist_math.{name}": _special(name.lower()) for name in ("I0e", "I1e")},
     **{name: _rounding(name.lower()) for name in ("Floor", "Ceil", "Trunc")},
     **dict.fromkeys(["Identity", "Cast", "Real", "Conj"], lambda x: x),
     **dict.fromkeys(["Sgn", "Sign"], _sign),
