@@ -39,7 +39,9 @@ def every_kind(a, b):
     wide = loop(lambda row, h: T.tanh(T.dot(h, a) + row), [b.T], [T.zeros_like(b.T)])
     tiny = loop(lambda x, h: T.sin(h) * x, [b[0]], [a[0, 0]])
     contracted = (a[:, :, None] * b).sum(1)
-    return [*everything(a, b), contracted, wide[-1], tiny, T.tan(b).max(0), T.sort(b, 1)]
+    with_slopes = with_gradients(lambda *_: [wide[-1], tiny])(a, b)
+    solved = solve_triangular(cholesky(a), b, lower=True)
+    return [*with_slopes, solved, det(a[::-1]), contracted, T.tan(b).max(0), T.sort(b, 1)]
 
 
 @pytest.mark.parametrize("system", SYSTEMS)
