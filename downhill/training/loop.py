@@ -6,7 +6,6 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from math import inf, isfinite
-from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -15,10 +14,9 @@ from ..data.feeds import ArrayFeed, Feed
 from ..data.values import Tree
 from ..messages import CheckpointError, warn
 from ..methods.evaluation import Monitors
-from ..methods.method import Ending
 from ..process.clock import LONG_WAIT
 from ..process.signals import Signals
-from .diagnosis import are_finite, bad_data, bad_step
+from .ending import RunEnding
 from .history import History
 from .judge import Judge
 from .progress import Silent, display_for
@@ -27,8 +25,6 @@ from .saving.checkpoint import Checkpoint
 from .state import RunState
 from .trainer import Trainer
 
-_GRACE_SECONDS = 0.4  # for the last validation, after Ctrl-C
-_LEAST_ANNEALED = 1e-6
 _SAME_ON_ALL_RANKS = (
     *("max_updates", "max_steps", "max_seconds", "patience", "validate_every"),
     *("min_improvement", "restore_best", "accumulate", "anneal"),
@@ -57,8 +53,8 @@ class Run:
         self._checkpoint = None if path is None else Checkpoint(path, trainer, self)
         self._display = Silent(self.state, self._method)
         self._unconcluded = False  # whether an epoch is trained, but not yet validated and recorded
-        self._complaint: str | None = None
-        self._finishing = self.ended = False
+        self._ending = RunEnding(self.state, trainer, self._judge, train, self._say)
+        self.ended = False
         earlier, trainer.run = trainer.run, self
         if earlier:
             earlier.let_go()
@@ -189,7 +185,10 @@ class Run:
         method.begin_afresh()
         self._validate()
         if not isfinite(state.valid["loss"]):
-            cause = self._bad_data(self._judge.feed) or "check the data and the initial parameters"
+            cause = (
+                self._ending.bad_data(self._judge.feed)
+                or "check the data and the initial parameters"
+            )
             raise FloatingPointError(f"the loss is {state.valid['loss']} before training: {cause}")
         self._judge.judge()
         if self._checkpoint:
@@ -216,6 +215,9 @@ class Run:
                 f"validation is random, so {how}; a valid_loss without draws is better"
             )
 
+    def _say(self, line: str) -> None:
+        self._display.say(line)
+
     def _interrupt(self) -> None:
         state, self._signals.eager = self.state, False
         state.stop_reason = state.stop_reason if state.stop_reason == "diverged" else "interrupted"
@@ -237,74 +239,15 @@ class Run:
         self._record()
 
     def _end(self) -> None:
-        state, self._finishing = self.state, True
+        state = self.state
         if state.best_valid:  # or it was interrupted before anything was trained
             self._save_last()
-            self._leave_best()
+            self._ending.leave_best()
             if state.stop_reason == "diverged":
                 self._trainer.reset()
             if self._checkpoint:
                 self._checkpoint.add_outcome(state.stop_reason)
-        if state.stop_reason == "diverged":
-            if state.options.on_nonfinite == "raise":
-                raise FloatingPointError(self._complaint)
-            left = "best finite" if state.best_epoch else "initial"
-            warn(f"{self._complaint}. Stopped with the {left} parameters.", RuntimeWarning)
-        elif state.stop_reason == "interrupted":
-            warn(
-                f"the run was cut short after step {state.step}; it hasn't finished", RuntimeWarning
-            )
-        elif self._complaint:
-            warn(self._complaint, RuntimeWarning)
-
-    def _leave_best(self) -> None:
-        state, method, judge = self.state, self._method, self._judge
-        updated = self._finish_training()
-        if state.stop_reason != "diverged" and method.has_broken_state():
-            self._diverge(Ending("diverged"))
-        # Validation can miss a broken parameter, such as a row that it never looks up.
-        failed = state.stop_reason == "diverged" and not self._params_are_finite()
-        # A callback may have changed the model since it was validated.
-        stale = self._ranks.agree(bool(state.options.callbacks)) and judge.feed.repeatable
-        if not failed and (stale or not state.validated):
-            interrupted = state.stop_reason == "interrupted"
-            try:
-                judge.validate(_until(perf_counter() + _GRACE_SECONDS) if interrupted else None)
-            except (TimeoutError, KeyboardInterrupt):  # no time to compare, so keep the work
-                if state.stop_reason != "diverged":
-                    method.leave_model()
-                    return
-                failed = True
-        if updated and state.train:
-            state.add_to_history()
-        if state.valid is not state.best_valid and not failed:
-            self._judge_validation(last=True)
-        method.leave_model()
-        last = state.valid["loss"]
-        if (
-            failed
-            or not isfinite(last)
-            or state.options.restore_best
-            and state.valid is not state.best_valid
-        ):
-            judge.restore_best()
-            if (
-                state.step
-                and not state.best_epoch
-                and abs(last - state.best_loss) > 1e-6 * abs(last)
-            ):
-                self._complaint = self._complaint or (
-                    f"training never improved on the start (validation loss {state.best_loss:.6g}, "
-                    f"and {last:.6g} at the end), so the initial parameters were put back; "
-                    "lower the rate, check the validation data, or pass restore_best=False"
-                )
-
-    def _finish_training(self) -> bool:
-        state = self.state
-        if state.stop_reason == "diverged" or not self._method.finish():
-            return False
-        state.step, state.validated = self._method.steps, False
-        return True
+        self._ending.report()
 
     def _save_last(self) -> None:
         """Save before doing anything that a longer run wouldn't do at this point."""
@@ -391,9 +334,9 @@ class Run:
             self._unconcluded &= method.ending.batch is None
             if len(rows) and not self._unconcluded:
                 state.add_to_history()
-            self._diverge(method.ending)
+            self._ending.diverge(method.ending)
         elif method.ending:
-            state.stop_reason, self._complaint = method.ending[:2]
+            state.stop_reason, self._ending.complaint = method.ending[:2]
 
     def _count_epochs(self, rows: Any) -> None:
         """All but the last are single steps that needed no validation and no callback."""
@@ -424,10 +367,10 @@ class Run:
         state = self.state
         if state.epoch % state.options.validate_every == 0:
             self._validate()
-            self._judge_validation()
+            self._ending.judge_validation()
         elif self._stopping():
             self._save_last()
-            self._finish_training()
+            self._ending.finish_training()
             self._validate()
         self._record()
         state.stop_reason = self._ranks.agree(state.stop_reason)
@@ -455,60 +398,3 @@ class Run:
                 self._display.say(f"still validating on {self._judge.feed.name}...")
 
         self._judge.validate(between)
-
-    def _judge_validation(self, last: bool = False) -> None:
-        sound = self._judge.judge(last)
-        if sound and self._judge.patience.failures:  # the cause may be state that has overflowed
-            sound = not self._method.has_broken_state()
-        if not sound and self.state.stop_reason != "diverged":
-            self._diverge(Ending("diverged"))
-
-    def _diverge(self, ending: Ending) -> None:
-        state, method = self.state, self._method
-        state.stop_reason, self._complaint = ending[:2]
-        if ending.message:
-            return
-        at_start = ending.batch or ending.at_gradient
-        cause = self._bad_data(self._feed, ending.batch) if at_start else None
-        if not method.batches and (ending.at_gradient or ending.batch and not cause):
-            self._trainer.best.restore()
-            self._trainer.reset()
-            what = "gradient" if ending.at_gradient else "training loss"
-            raise FloatingPointError(
-                f"the {what} isn't finite at the start: {cause or 'check the initial parameters'}"
-            )
-        if not cause and self._starts_again():
-            return
-        broken = method.has_broken_state() or not self._params_are_finite()
-        cause = cause or bad_step(broken, method.loss, state.best_loss, state.learning_rate)
-        where = f"at step {state.step + 1}" if ending.batch else f"by step {state.step}"
-        what = "rule's state" if not ending.batch and isfinite(state.valid["loss"]) else "loss"
-        self._complaint = f"the {what} stopped being finite {where}: {cause}"
-
-    def _starts_again(self) -> bool:
-        """With `anneal`, go on from the best parameters at a tenth of the rate."""
-        state, judge = self.state, self._judge
-        if not state.options.anneal or self._finishing or judge.annealed < _LEAST_ANNEALED:
-            return False
-        self._display.say(f"the loss wasn't finite by step {state.step}; going back, more slowly")
-        judge.restore_best()
-        if self._method.has_broken_state():
-            self._trainer.reset()
-        self._method.recover()
-        judge.cut_rate(0.1)
-        state.stop_reason = self._complaint = None
-        return True
-
-    def _params_are_finite(self) -> bool:
-        return are_finite(self._trainer.config.restrictions.trained)
-
-    def _bad_data(self, feed: Feed, batch: Any = None) -> str | None:
-        return self._ranks.agree(bad_data(self._trainer.binding, feed, batch))
-
-
-def _until(deadline: float) -> Callable[[], None]:
-    def check() -> None:
-        if perf_counter() > deadline:
-            raise TimeoutError
-
-    return check
