@@ -8,4 +8,4 @@ import importlib.util
 def require(package: str, feature: str, extra: str) -> None:
     """Raise an error with the install command if `package` is missing."""
     if importlib.util.find_spec(package) is None:
-        raise ImportError(f"{feature} needs {package}; run: pip install 'downhill[{extra}]'")
+        raise ImportError(f"{feature} needs {package}; run: pip install {package}")

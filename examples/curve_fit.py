@@ -1,4 +1,4 @@
-"""Fit two spectral lines on a decaying background with L-BFGS, and draw curve_fit.png.
+"""Fit two spectral lines on a decaying background, and draw curve_fit.png.
 
 The parameters range from 1e-3 to 1e4. There is no learning rate to choose and nothing to rescale.
 """
@@ -36,18 +36,15 @@ guess = {
 params = {name: pytensor.shared(np.array(value), name) for name, value in guess.items()}
 x, y = pt.dvector("x"), pt.dvector("y")
 expected = spectrum(x, **params, exp=pt.exp)
-deviance = 2 * (expected - y + y * pt.log(y / expected)).mean()  # near 1 for a good fit
+deviance = 2 * (expected - y + y * pt.log(y / expected)).sum()
 
 result = downhill.minimize(
-    deviance,
+    deviance / 2,  # the negative log-likelihood, but for a constant
     {x: channels, y: counts},
-    algo="lbfgs",
     bounds={"heights": (0, None), "widths": (1, 100)},
 )
-fitted = {name: param.get_value() for name, param in params.items()}
-print(f"{result.stop_reason} with a mean deviance of {result[1]['loss']:.3f}")
-for name, value in fitted.items():
-    print(f"{name:>10}: {np.round(value, 4)}, truly {truth[name]}")
+fitted = result.params
+print(result.summary("likelihood"))
 
 figure = Figure(figsize=(7, 4), layout="constrained")
 axes = figure.subplots()

@@ -61,6 +61,17 @@ def stream(seed=0):
     return draws
 
 
+def generator(seed=0):
+    """PyTensor's, with no default update."""
+    return lib.shared(np.random.default_rng(seed))
+
+
+@old_style()
+def normal(rng, size=None):
+    """The generator's next state, and the draws."""
+    return T.random.normal(size=size, rng=rng).owner.outputs
+
+
 def dropout(x, keep=0.5, seed=0):
     mask = stream(seed).binomial(n=1, p=keep, size=x.shape)
     return x * T.cast(mask, x.dtype) / np.array(keep, x.dtype)
@@ -85,6 +96,23 @@ def path(optimizer, param, *data, **options):
 def scan(step, sequences, initial=None):
     """The outputs of a loop whose body needs no compiler. Its updates are dropped."""
     return lib.scan(step, sequences, initial, mode=PLAIN if THEANO else "FAST_COMPILE")[0]
+
+
+def mend_theanos_convolution(monkeypatch):
+    """Its Python implementation looks for SciPy's code under names that are gone."""
+    from scipy import signal
+    from theano.tensor.nnet import abstract_conv, conv
+
+    standins = {
+        "imported_scipy_signal": True,
+        "convolve": signal.convolve,
+        "_valfrommode": str,
+        "_bvalfromboundary": str,
+        "_convolve2d": lambda x, w, flip, mode, *_: signal.convolve2d(x, w, mode),
+    }
+    for module in (abstract_conv, conv):
+        for name, value in standins.items():
+            monkeypatch.setattr(module, name, value, raising=False)
 
 
 def cross_entropy(logits, labels):

@@ -172,7 +172,7 @@ def test_tensorboard_events_hold_the_history(tmp_path):
 
 def test_a_missing_extra_gives_the_install_command(monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "tensorboardX", None)
-    with pytest.raises(ImportError, match=r"pip install 'downhill\[tensorboard\]'"):
+    with pytest.raises(ImportError, match="pip install tensorboardX"):
         TensorBoard(tmp_path)
 
 

@@ -1,4 +1,6 @@
+import importlib.util
 import pickle
+from functools import partial
 
 import numpy as np
 import pytest
@@ -69,3 +71,45 @@ def test_lazy_warns_that_gradients_hide_the_lookups():
     w, loss = bowl()
     with pytest.warns(UserWarning, match="lazy has no effect"):
         downhill.rule("adam", lazy=True)([lib.grad(loss, w)], [w])
+
+
+ENGINE_NAMES = ["native", "library", *(["jax"] if importlib.util.find_spec("jax") else [])]
+
+
+@pytest.mark.parametrize("name", ENGINE_NAMES)
+def test_function_steps_as_the_librarys_does(name):
+    found = []
+    for make in (function, partial(downhill.function, engine=name)):
+        w, loss, data = regression(20)
+        updates = downhill.build("adam", loss).get_updates(learning_rate=0.1)
+        step = make(downhill.util.find_inputs_and_params(loss)[0], [loss, 2 * w], updates)
+        found.append([np.r_[tuple(step(*data))] for _ in range(4)] + [np.r_[0, w.get_value()]])
+    np.testing.assert_allclose(*found, rtol=1e-10)
+
+
+def test_function_gives_new_arrays_in_the_form_of_its_outputs():
+    x, y = T.dvector("x"), T.lscalar("y")
+    one, named = downhill.function([x, y], x * y), downhill.function([x], {"top": x.argmax()})
+    first, second = one([1, 2], 3), one(y=2, x=np.ones(3))
+    assert (first.tolist(), second.tolist()) == ([3, 6], [2, 2, 2])
+    assert named([1, 5, 2]) == {"top": 1}
+    assert named([1, 5, 2])["top"].dtype == "int64"
+
+
+def test_function_draws_afresh_and_follows_set_value():
+    w = shared(0)
+    draw = downhill.function([], w + stream().uniform(size=()))
+    assert len({float(draw()) for _ in range(5)}) == 5
+    w.set_value(10.0)
+    assert 10 < draw() < 11
+
+
+def test_function_names_bad_input():
+    x, y = T.dmatrix("x"), T.lvector("y")
+    pick = downhill.function([x, y], x[T.arange(y.shape[0]), y])
+    with pytest.raises(IndexError, match="input y .* values from 0 to 5"):
+        pick(np.ones((2, 3)), [0, 5])
+    with pytest.raises(ValueError, match="input x"):
+        pick(np.ones(3), [0])
+    with pytest.raises(ValueError, match="y"):
+        downhill.function([x], x[y])

@@ -15,7 +15,9 @@ from support import (
     cross_entropy,
     dropout,
     function,
+    generator,
     lib,
+    normal,
     path,
     regression,
     scan,
@@ -133,8 +135,8 @@ def mrg():
 
 
 def chained_draws(x):
-    rng, first = T.random.shared_rng(seed=0).normal(size=x.shape)
-    return first + rng.normal(size=x.shape)[1]
+    rng, first = normal(generator(), x.shape)
+    return first + normal(rng, x.shape)[1]
 
 
 def draws_in_scan(x, source):
@@ -143,9 +145,9 @@ def draws_in_scan(x, source):
 
 def draws_carried_by_scan(x):
     def step(row, rng):
-        return rng.normal(size=row.shape)[::-1]
+        return normal(rng, row.shape)[::-1]
 
-    return scan(step, x, [None, T.random.shared_rng(seed=0)])[0]
+    return scan(step, x, [None, generator()])[0]
 
 
 def minibatch(x):
@@ -195,8 +197,8 @@ def test_get_updates_advances_a_generator_that_has_no_default_update():
 
 @pytensor_only
 def test_draws_in_a_loop_that_returns_no_state_are_fresh():
-    w, rng = shared(0.0), T.random.shared_rng(seed=0)
-    noisy = scan(lambda x: x * rng.normal()[1], T.ones(2))
+    w, rng = shared(0.0), generator()
+    noisy = scan(lambda x: x * normal(rng)[1], T.ones(2))
     values = path(build((w * noisy).sum(), learning_rate=1, mode=PLAIN), w, max_updates=4)
     assert len(set(np.diff(values).round(9))) == 3
 

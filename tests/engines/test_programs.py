@@ -6,7 +6,7 @@ import sys
 
 import numpy as np
 import pytest
-from support import T, function, lib, scan, stream
+from support import T, function, generator, lib, normal, scan, stream
 
 from downhill import graph
 from downhill.data.batches import ONCE, Batches
@@ -55,7 +55,7 @@ def test_importing_the_jax_engine_changes_no_setting():
 
 @pytest.mark.skipif(LIBRARY.name == "theano", reason="Theano's loops carry every generator")
 def test_a_generator_that_a_loop_does_not_carry_advances_all_the_same():
-    generator = T.random.shared_rng(seed=0)
-    draws = scan(lambda x: x * generator.normal(size=3)[1], T.ones(2))[0]
+    rng = generator()
+    draws = scan(lambda x: x * normal(rng, 3)[1], T.ones(2))[0]
     step = function([], draws, LIBRARY.implicit_updates([draws]))
     np.testing.assert_allclose([step(), step()], np.random.default_rng(0).normal(size=(2, 3)))

@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from resumable import outcome, train
-from support import ENGINES, PLAIN, THEANO, T, bowl, regression, shared
+from support import ENGINES, PLAIN, THEANO, T, bowl, generator, normal, regression, shared
 
 import downhill
 from downhill.callbacks import CSVLog, ReduceOnPlateau
@@ -114,7 +114,7 @@ def test_other_generators_resume(engine, path, kind):
 
             noise = MRG_RandomStreams(1).uniform((3,), nstreams=3)
         else:
-            _, noise = T.random.shared_rng(seed=1).uniform(size=(3,))
+            _, noise = normal(generator(1), (3,))
         options.update(rng=np.random.Generator(kind(0)), shuffle="rows", **QUIET, **engine)
         return outcome(downhill.minimize(loss + w.dot(noise), data, batch_size=6, **options), [w])
 

@@ -94,5 +94,5 @@ def test_an_error_on_one_rank_ends_the_job_with_a_message(tmp_path, job, message
 
 def test_a_missing_extra_gives_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "mpi4py", None)
-    with pytest.raises(ImportError, match=r"pip install 'downhill\[mpi\]'"):
+    with pytest.raises(ImportError, match="pip install mpi4py"):
         downhill.build("sgd", bowl()[1], comm=object())

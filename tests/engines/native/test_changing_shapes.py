@@ -29,7 +29,7 @@ class Cube(Op):
     def grad(self, inputs, slopes):
         return [3 * inputs[0] ** 2 * slopes[0]]
 
-    if not THEANO:
+    if hasattr(Op, "pullback"):
         del grad
 
         def pullback(self, inputs, outputs, slopes):

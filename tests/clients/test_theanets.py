@@ -7,6 +7,9 @@ import types
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from support import mend_theanos_convolution
+
+import downhill
 
 pytestmark = pytest.mark.filterwarnings("error:.*ignores the option")
 X = np.random.RandomState(0).randn(96, 4)
@@ -16,6 +19,7 @@ X = np.random.RandomState(0).randn(96, 4)
 def theanets(monkeypatch):
     theano = pytest.importorskip("theano")
     monkeypatch.setitem(sys.modules, "climate", types.SimpleNamespace(get_logger=logging.getLogger))
+    mend_theanos_convolution(monkeypatch)
     with theano.change_flags(cxx=""):  # what falls to the library engine then needs no compiler
         yield pytest.importorskip("theanets")
 
@@ -61,3 +65,17 @@ def test_weight_decay_is_applied_once(theanets, decay):
         return net.find("out", "w").get_value()
 
     assert_allclose(weights(weight_decay=decay), weights(weight_l2=0.5))
+
+
+@pytest.mark.parametrize(
+    "layer", [(6, "lstm"), (6, "gru"), {"form": "conv1", "size": 6, "filter_size": 1}]
+)
+def test_its_sequence_layers_train_natively(theanets, layer):
+    series = X.reshape(-1, 4, 2)
+    net = theanets.recurrent.Regressor([2, layer, 1], rng=1)
+    result = downhill.minimize(
+        net.loss(), [series, series[..., :1]], inputs=net.variables, batch_size=8, max_updates=200
+    )
+    assert result.engine == "native"
+    assert ((net.predict(series) - series[..., :1]) ** 2).mean() == pytest.approx(result.best_loss)
+    assert result.best_loss < 0.02
