@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from ..graph import Library
 from ..messages import warn
 from .library import LibraryProgram
 from .program import Program, Step, Unsupported
-from .system import Unloadable, native_obstacle, runs_generated_code
+from .system import Unloadable, runs_generated_code
 
 ENGINES = ("auto", "native", "library", "jax")
 _log = logging.getLogger("downhill")
@@ -37,7 +38,7 @@ class Engine:
         """The engine that `compile` tries first."""
         if self.name != "auto":
             return self.name
-        return "library" if self._setting(library) or native_obstacle() else "native"
+        return "library" if self._setting(library) or _native_obstacle() else "native"
 
     def _setting(self, library: Library) -> str | None:
         """What the user has set that only the library's own compiler can honour."""
@@ -56,6 +57,19 @@ class Engine:
         return _NativeFirst(step, purpose, insist=self.name == "native")
 
 
+@cache
+def _native_obstacle() -> str | None:
+    """What stops the driver from being compiled and loaded, if anything does."""
+    try:
+        from .native.runtime.compiler import compiler
+        from .native.runtime.driver import driver_for
+
+        driver_for(compiler())
+    except (ImportError, OSError, Unloadable) as error:
+        return str(error).partition("\n")[0]
+    return None
+
+
 class _NativeFirst(Program):
     """The native engine, until it meets what it can't run. Only a batch's shapes can show that."""
 
@@ -64,7 +78,7 @@ class _NativeFirst(Program):
         self._announced: Sequence[str] | None = None
         self.engine = "native"
         try:
-            if reason := native_obstacle():
+            if reason := _native_obstacle():
                 raise Unloadable(reason)
             from .native import NativeProgram
 
