@@ -1,6 +1,6 @@
 """An LSTM from pytensor-ml forecasts next year's sunspots from the last twelve.
 
-The yearly counts since 1700 are from the National Geophysical Data Center, as statsmodels ships them.
+The counts since 1700 are from the National Geophysical Data Center, as statsmodels ships them.
 """
 
 import numpy as np

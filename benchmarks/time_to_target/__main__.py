@@ -1,6 +1,6 @@
 """Wall time to a fixed validation loss on real data, against Optax's Adam.
 
-Needs mlxtend, scikit-learn and matplotlib.
+Needs mlxtend, pytensor-ml, scikit-learn and matplotlib.
 """
 
 from __future__ import annotations
@@ -15,8 +15,6 @@ from .measure import PEER, RATES, measure, medians
 from .report import chart, table
 from .tasks import TASKS
 
-ROUNDS = 5  # of new processes, since each compiles only once
-
 
 def main() -> None:
     parser = make_parser(__doc__, ["pytensor", "optax"])
@@ -24,6 +22,7 @@ def main() -> None:
     parser.add_argument("--rules", type=names_from(RATES), default=list(RATES))
     parser.add_argument("--rates", type=Path, help="skip tuning: use the rates in an earlier .json")
     parser.add_argument("--out", type=Path, help="write OUT.json, OUT.txt (the table) and OUT.png")
+    parser.add_argument("--rounds", type=int, default=5, help="new processes for each rule")
     args = parser.parse_args()
     earlier = json.loads(args.rates.read_text()) if args.rates else None
 
@@ -33,7 +32,7 @@ def main() -> None:
         for task, row in results.items():
             data.write_bytes(pickle.dumps(TASKS[task].data()))
             rounds: dict = {rule: [] for rule in (PEER, *args.rules)}
-            for _ in range(ROUNDS):  # in turn, so that a slow spell of the machine hits all alike
+            for _ in range(args.rounds):  # in turn, so that a slow spell hits all alike
                 for rule, found in rounds.items():
                     python = interpreter(args, "optax" if rule == PEER else "pytensor")
                     known = found[0] if found else earlier and earlier[task][rule]

@@ -16,6 +16,7 @@ PEER = "optax-adam"
 #: Each rule's default rate. Optax has none, so it gets the paper's.
 RATES = {
     PEER: 1e-3,
+    "relativeadam": 0.07,
     "adamw": 1e-3,
     "schedulefree": 2.5e-3,
     "prodigy": 1.0,

@@ -13,23 +13,30 @@ Done = Callable[[float], bool]  # is given the validation loss after each epoch
 Runner = Callable[[float, int, Done], None]  # trains at a rate, from a seed, until done
 
 
-def _module(arrays, log_softmax) -> SimpleNamespace:
-    return SimpleNamespace(
-        dot=arrays.dot, tanh=arrays.tanh, arange=arrays.arange, log_softmax=log_softmax
-    )
+def _module(arrays, **own) -> SimpleNamespace:
+    common = ("dot", "tanh", "arange", "maximum")
+    return SimpleNamespace(**{name: getattr(arrays, name) for name in common}, **own)
 
 
 def for_downhill(algo: str) -> Callable[[Task, list, list], Runner]:
     """Make the imports, which aren't timed."""
     import pytensor
     import pytensor.tensor as pt
+    from pytensor_ml.layers import ConvLayer
 
     import downhill
+
+    module = _module(
+        pt,
+        log_softmax=pt.special.log_softmax,
+        halving_convolution=lambda x, w: ConvLayer((3, 3), (2, 2), (1, 1))(x, w),
+        fold=lambda step, rows, start: pytensor.scan(step, rows, start, return_updates=False)[-1],
+    )
 
     def build(task: Task, train: list, valid: list) -> Runner:
         params = [pytensor.shared(value) for value in task.start(0)]
         inputs = [pt.tensor(dtype=a.dtype, shape=[None] * a.ndim) for a in train]
-        loss = task.loss(_module(pt, pt.special.log_softmax), params, *inputs)
+        loss = task.loss(module, params, *inputs)
         optimizer = downhill.build(algo, loss, params, inputs, progress=False, patience=None)
 
         def run(rate: float, seed: int, done: Done) -> None:
@@ -55,9 +62,19 @@ def for_optax(algo: str) -> Callable[[Task, list, list], Runner]:
     import optax
 
     jax.devices()
+    module = _module(
+        jnp,
+        log_softmax=jax.nn.log_softmax,
+        halving_convolution=lambda x, w: jax.lax.conv_general_dilated(
+            x, w, (2, 2), "VALID", dimension_numbers=("NHWC", "HWIO", "NHWC")
+        ),
+        fold=lambda step, rows, start: jax.lax.scan(lambda h, x: (step(x, h), None), start, rows)[
+            0
+        ],
+    )
 
     def build(task: Task, train: list, valid: list) -> Runner:
-        rule, module = getattr(optax, algo), _module(jnp, jax.nn.log_softmax)
+        rule = getattr(optax, algo)
         data = jax.device_put((train, valid))
 
         def epoch(carry, rate, order, train, valid):

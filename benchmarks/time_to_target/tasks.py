@@ -80,6 +80,34 @@ def completion(m, params, row, column, value):
     return (((u[row] * v[column]).sum(axis=1) - value) ** 2).mean()
 
 
+def convolutional(m, params, x, y):
+    x = x.reshape((-1, 28, 28, 1))
+    for filters, bias in params[:2], params[2:4]:
+        x = m.maximum(m.halving_convolution(x, filters) + bias, 0)
+    return cross_entropy(m, params[4:], x.reshape((-1, 6 * 6 * 32)), y)
+
+
+def filters(rng: np.random.RandomState) -> list[np.ndarray]:
+    first, second = rng.randn(3, 3, 1, 16) / 3, rng.randn(3, 3, 16, 32) / 12
+    return [first, np.zeros(16), second, np.zeros(32), *layers(6 * 6 * 32, 10)(rng)]
+
+
+def recurrent(m, params, x, y):
+    """A gated unit that reads an image row by row."""
+    w, b, u = params[:3]
+
+    def step(row, h):
+        both = m.tanh(row + m.dot(h, u))
+        return h + (both[:, 64:] + 1) / 2 * (both[:, :64] - h)
+
+    rows = m.dot(x.reshape((-1, 28, 28)).transpose(1, 0, 2), w) + b
+    return cross_entropy(m, params[3:], m.fold(step, rows, 0 * rows[0, :, :64]), y)
+
+
+def gates(rng: np.random.RandomState) -> list[np.ndarray]:
+    return [*layers(28, 128)(rng), rng.randn(64, 128) / 8, *layers(64, 10)(rng)]
+
+
 def tables(rng: np.random.RandomState) -> list[np.ndarray]:
     return [0.1 * rng.randn(length, 24) for length in (427, 640)]
 
@@ -91,4 +119,6 @@ TASKS = {
         digits, layers(64, 64, 32, 8, 32, 64, 64), reconstruction, 128, 700, 0.0125
     ),
     "factorization": Task(photograph, tables, completion, 1024, 40, 0.092),
+    "convolutional": Task(mnist, filters, convolutional, 64, 15, 0.175),
+    "recurrent": Task(mnist, gates, recurrent, 64, 30, 0.17),
 }
