@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from . import harness
-from .runners.interface import NEVER, losses, require_native_engine
+from .runners.interface import NEVER, confirm_native_engine, losses, require_native_engine
 
 BATCH, LENGTH, FEATURES, UNITS, STEPS = 32, 40, 32, 64, 10
 CELLS = ("RNN", "GRU", "LSTM")
@@ -74,7 +74,9 @@ def epochs_of_layer(library: str, cell: str) -> Iterator[float]:
 
 
 def time_layer(library: str, cell: str) -> dict:
-    return harness.measure(epochs_of_layer(library, cell), STEPS)
+    found = harness.measure(epochs_of_layer(library, cell), STEPS)
+    confirm_native_engine()
+    return found
 
 
 def time_lengths(lengths: list[int]) -> float:

@@ -55,6 +55,8 @@ def time_runner(name: str, runner: str) -> dict:
     else:
         variants = [symbolic.by_hand(work, runner)]
     best = min((harness.measure(v, work.steps) for v in variants), key=lambda r: r["us"])
+    if runner in OURS:
+        interface.confirm_native_engine()
     if runner in ("theano", "original") and not sys.modules["theano"].config.blas.ldflags:
         best["warning"] = "Theano links no BLAS; see benchmarks/README.rst"
     return best
@@ -67,7 +69,13 @@ def fastest_peer(work: Workload, row: dict) -> str | None:
     return min(peers, key=lambda runner: row[runner]["us"], default=None)
 
 
-def speedup(row: dict, runner: str, over: str | None) -> float | None:
+def is_outclassed(work: Workload, row: dict, runner: str) -> bool:
+    """Whether a peer took over twice as long as another, so that no further round would matter."""
+    peer = fastest_peer(work, row)
+    return runner in ("optax", "pytensor", "torch") and (speedup(row, peer, runner) or 0) > 2
+
+
+def speedup(row: dict, runner: str | None, over: str | None) -> float | None:
     return row[over]["us"] / row[runner]["us"] if runner in row and over in row else None
 
 
@@ -126,12 +134,37 @@ def report(results: dict) -> None:
             growth = row["ours"]["us"] / results[work.tenfold_of]["ours"]["us"]
             notes.append(f"{name}: a step takes {_times(growth)} as long (target: flat)")
     harness.print_table(table)
-    print("'on Theano' is against the original; for recurrent and sparse, against Theano by hand")
-    _print_mean("against the fastest peer", over_peer, MEAN_TARGET)
+    if "ours-theano" in runners:
+        print("'on Theano' is against the original; for recurrent and sparse, Theano by hand")
+    _print_mean("dense and factor models against the fastest peer", over_peer, MEAN_TARGET)
     _print_mean("on Theano against the original", over_original, THEANO_TARGET)
     warnings = {r["warning"] for row in results.values() for r in row.values() if "warning" in r}
     for note in [*notes, *warnings]:
         print(note)
+
+
+def summarize(results: dict, problems: list[str]) -> None:
+    """Say what was checked, and end with the figures over all that was compared."""
+    ratios, unchecked = {}, []
+    for name, row in results.items():
+        ratio = speedup(row, "ours", fastest_peer(WORKLOADS[name], row))
+        if ratio and not WORKLOADS[name].tenfold_of:
+            ratios[name] = ratio
+        if not (row.keys() & set(OURS) and row.keys() - set(OURS)):
+            unchecked.append(name)
+    if unchecked:
+        print(f"downhill and a peer didn't both run, so unchecked: {', '.join(unchecked)}")
+    if problems:
+        print("\n".join(problems))
+    elif len(unchecked) < len(results):
+        print(f"the losses agree on {len(results) - len(unchecked)} workloads, all run natively")
+    if ratios:
+        kinds, lowest = {WORKLOADS[name].model for name in ratios}, min(ratios, key=ratios.get)
+        print(
+            f"against the fastest peer, over {len(ratios)} workloads of {len(kinds)} kinds: "
+            f"geometric mean {_times(geometric_mean(ratios.values()))}, "
+            f"lowest {_times(ratios[lowest])} ({lowest})"
+        )
 
 
 def parse_args() -> argparse.Namespace:
@@ -159,6 +192,8 @@ def main() -> int:
         for runner in [*runners] * args.rounds:
             if not applies(runner, work) or f"{name}: {runner} failed" in problems:
                 continue
+            if is_outclassed(work, row, runner):
+                continue
             python = harness.interpreter(args, RUNNERS[runner])
             try:
                 found = harness.call(python, time_runner, name, runner)
@@ -173,11 +208,7 @@ def main() -> int:
         if args.json:
             args.json.write_text(json.dumps(results, indent=1) + "\n")
     report(results)
-    alone = [name for name, row in results.items() if not row.keys() - set(OURS)]
-    if alone:
-        print(f"no peer ran, so nothing checks the losses of {', '.join(alone)}")
-    if problems or len(alone) < len(results):
-        print("\n".join(problems) or f"the {'other ' * bool(alone)}losses agree")
+    summarize(results, problems)
     return 1 if problems else 0
 
 

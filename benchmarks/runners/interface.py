@@ -45,18 +45,32 @@ def dataset(work: Workload, data=None, shuffle=False):
     return downhill.Dataset(data or make_data(work), batch_size=work.batch, shuffle=shuffle)
 
 
-class _Fallbacks(logging.Handler):
+class _EngineCheck(logging.Handler):
+    """Reads what downhill says of each program that it compiles."""
+
+    confirmed = False
+
     def emit(self, record: logging.LogRecord) -> None:
         message = record.getMessage()
-        if "runs on the library engine" in message or "calls the library" in message:
+        if "native engine, which covers all its operations" in message:
+            self.confirmed = True
+        elif " runs on the " in message:
             raise RuntimeError(f"this was meant to time the native engine, but {message}")
+
+
+_CHECK = _EngineCheck()
 
 
 def require_native_engine() -> None:
     """From now on, a step that isn't all native is an error."""
     logger = logging.getLogger("downhill")
     logger.setLevel(logging.INFO)
-    logger.addHandler(_Fallbacks())
+    logger.addHandler(_CHECK)
+
+
+def confirm_native_engine() -> None:
+    if not _CHECK.confirmed:
+        raise RuntimeError("downhill didn't say that any step ran on the native engine")
 
 
 def losses(epochs: Iterator) -> Iterator[float]:

@@ -47,7 +47,8 @@ KINDS = {
     # `attr` is an operation and its axes, which stay with size 1.
     "reduce": Kind.STORED,
     # A stack of matrix products, of shapes (b, m, k) and (b, k, n). With an `attr`, one product's
-    # partial sums over that many equal parts of k, less any remainder.
+    # partial sums over that many equal parts of k, less any remainder. Planning may give it a third
+    # argument, to add.
     "dot": Kind.STORED,
     # The products of two arguments that broadcast, summed along the axes `attr`.
     "contraction": Kind.STORED,

@@ -384,9 +384,8 @@ def reshape(x: Tensor, shape: Sequence[int]) -> Tensor:
     long_axes = [axis for axis, n in enumerate(x.shape) if n != 1]
     if [x.shape[axis] for axis in long_axes] == [n for n in shape if n != 1]:
         return transpose(x, [None if n == 1 else long_axes.pop(0) for n in shape])
-    if x.op == "source" and x.attr.strides == row_major(x.shape, x.dtype.itemsize):
-        memory = x.attr._replace(strides=row_major(shape, x.dtype.itemsize))
-        return source(memory, shape, x.dtype, *x.args)
+    if x.op == "source" and (found := reshaped_source(x, shape)):
+        return found
     base = x.args[0] if x.op == "gather" and x.is_view else x
     if base.op == "result":
         memory = base.attr if base is x else viewed(base.attr, x.attr, x.ndim)
@@ -394,14 +393,25 @@ def reshape(x: Tensor, shape: Sequence[int]) -> Tensor:
         if all(found == wanted or n == 1 for found, wanted, n in steps):
             memory = memory._replace(strides=row_major(shape, x.dtype.itemsize))
             return Tensor("result", base.args, shape, x.dtype, memory)
-    if x.op == "reshape" or (base is not x and x.size == base.size and _keeps_order(x)):
+    if x.op == "reshape" or whole(x) is not x:
         return reshape(x.args[0], shape)
     return Tensor("reshape", (x,), shape, x.dtype)
 
 
-def _keeps_order(view: Tensor) -> bool:
-    moving = [walk for walk in view.attr if walk.axis is not None]
-    return moving == [Walk(0, 1, axis) for axis, n in enumerate(view.shape) if n > 1]
+def reshaped_source(x: Tensor, shape: Shape) -> Tensor | None:
+    if x.attr.strides != row_major(x.shape, x.dtype.itemsize):
+        return None
+    memory = x.attr._replace(strides=row_major(shape, x.dtype.itemsize))
+    return source(memory, shape, x.dtype, *x.args)
+
+
+def whole(x: Tensor) -> Tensor:
+    """What `x` is a view of, if it only adds or drops axes of size 1, and otherwise `x`."""
+    if x.op != "gather" or not x.is_view or x.size != x.args[0].size:
+        return x
+    moving = [walk for walk in x.attr if walk.axis is not None]
+    in_order = moving == [Walk(0, 1, axis) for axis, n in enumerate(x.shape) if n > 1]
+    return x.args[0] if in_order else x
 
 
 def viewed(memory: Memory, walks: Sequence[Walk], ndim: int) -> Memory:
@@ -451,8 +461,11 @@ def pieces(join: Tensor) -> Iterator[tuple[int, Tensor]]:
 
 def corner(walks: Sequence[Walk | None], shape: Shape) -> list[int] | None:
     """Where a part of this `shape` starts, if the walks take a plain run along each axis."""
-    in_step = all(walk and walk[1:] == (1, axis) for axis, walk in enumerate(walks))
-    is_run = in_step and len(walks) == len(shape) and 0 not in shape
+    steps = (
+        walk is not None and (walk[1:] == (1, axis) or (n == 1 and walk.axis in (None, axis)))
+        for axis, (walk, n) in enumerate(zip(walks, shape))
+    )
+    is_run = len(walks) == len(shape) and 0 not in shape and all(steps)
     return [walk.start for walk in walks if walk] if is_run else None
 
 

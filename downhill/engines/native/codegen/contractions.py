@@ -102,7 +102,9 @@ class _Contraction:
                 return panel.add_products(at[0], lefts, panel.load(at[2]), totals)
 
             totals = self._each_term(corner, panel, accumulate, panel.zeros(len(lefts)))
-            write = partial(panel.store, corner[2], results, totals)
-            f.if_less(self.blocks[0], self.block, partial(write, True), partial(write, False))
+            later, first_block = (
+                partial(x, corner[2], results, totals) for x in (panel.add_to, panel.store)
+            )
+            f.if_less(self.blocks[0], self.block, later, first_block)
 
         tall_or_short(f, chunk, rows.across, rows.axis.size, multiply)

@@ -28,7 +28,8 @@ class _Product:
         self.item = k.dtype.itemsize
         stack, self.rows, self.inner, self.columns = k.shape
         right = first_element(f, k.right.first)
-        left = right if k.only_packs else first_element(f, k.left.first)
+        loads = k.left.first, k.target, k.addend.first if k.addend else k.target
+        left, result, addend = (right if k.only_packs else first_element(f, x) for x in loads)
         self.packed_right = f.offset(f.pointers[-1], 0, ("%part", k.scratch * (k.parts > 1)))
         self.panel_bytes = k.depth * k.width * self.item
         self.packed_left = f.offset(
@@ -40,7 +41,8 @@ class _Product:
         def matrix(s: Integer, _: Any) -> None:
             self.left = f.offset(left, 0, (s, k.left.stack))
             self.right = f.offset(right, 0, (s, k.right.stack))
-            self.result = f.offset(f.pointers[-2], 0, (s, self.rows * self.columns * self.item))
+            self.result = f.offset(result, 0, (s, self.rows * self.columns * self.item))
+            self.addend = f.offset(addend, 0, (s, k.addend.stack if k.addend else 0))
             f.loop(0, self.inner, self._sum_block, step=k.depth)
 
         f.loop(*self._share("stack", stack), matrix)
@@ -97,7 +99,7 @@ class _Product:
         if packed and k.prepacked:
             row_bytes = k.panels * k.width * self.item
             terms = (panel, self.panel_bytes), (self.start, row_bytes)
-            return self.f.offset(self.f.pointers[-3], 0, *terms)
+            return self.f.offset(self.f.pointers[-2], 0, *terms)
         if packed:
             return self.f.offset(
                 self.packed_right, 0, (panel, self.panel_bytes), (self.block[0], -self.panel_bytes)
@@ -182,5 +184,14 @@ class _Product:
             return panel.add_products(a, [r * left.outer for r in range(height)], right, totals)
 
         totals = f.loop(0, self.depth, accumulate, panel.zeros(height))
-        write = partial(panel.store, corner, [r * row_bytes for r in range(height)], totals)
-        f.if_less(self.start, 1, partial(write, False), partial(write, True))
+        places = [r * row_bytes for r in range(height)]
+
+        def first() -> None:
+            sums = totals
+            if k.addend:
+                _, _, down, across = k.addend
+                start = f.offset(self.addend, 0, (row, down), (number, k.width * across))
+                sums = panel.add(totals, start, [r * down for r in range(height)], across)
+            panel.store(corner, places, sums)
+
+        f.if_less(self.start, 1, first, partial(panel.add_to, corner, places, totals))

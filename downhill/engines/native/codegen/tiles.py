@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import tensor as t
 from ..tensor import Tensor
-from .arithmetic import identity
+from .arithmetic import identity, operate
 from .assembly import Function, Integer, Value
 from .formulas import Point
 
@@ -76,14 +76,13 @@ class Panel(NamedTuple):
     def load(self, pointer: str, step: int | None = None) -> list[Value]:
         """A row whose elements are `step` apart, or by default a packed one of whole vectors."""
         f, dtype, lanes, valid = self
-        starts = (
-            f.offset(pointer, v * lanes * (step or dtype.itemsize)) for v in range(len(valid))
-        )
-        if step is None or step == dtype.itemsize:
+        spacing = dtype.itemsize if step is None else step
+        starts = [f.offset(pointer, v * lanes * spacing) for v in range(len(valid))]
+        if spacing == dtype.itemsize:
             return [f.load(start, dtype, lanes, step and n) for start, n in zip(starts, valid)]
         return [
-            f.from_lanes([f.load(f.offset(start, j * step), dtype) for j in range(n)], lanes)
-            for start, n in zip(starts if step else [pointer] * len(valid), valid)
+            f.from_lanes([f.load(f.offset(start, j * spacing), dtype) for j in range(n)], lanes)
+            for start, n in zip(starts, valid)
         ]
 
     def pack(self, source: str, step: int, target: str) -> None:
@@ -101,13 +100,16 @@ class Panel(NamedTuple):
                 new.append(f.intrinsic("fmuladd", [factor, vector, totals[len(new)]]))
         return new
 
-    def store(self, corner: str, rows: Sequence[int], totals: list[Value], add: bool) -> None:
+    def add(self, totals: list[Value], corner: str, rows: Sequence[int], step: int) -> list[Value]:
+        loaded = {row: self.load(self.f.offset(corner, row), step) for row in dict.fromkeys(rows)}
+        others = (vector for row in rows for vector in loaded[row])
+        return [operate(self.f, "add", pair) for pair in zip(totals, others)]
+
+    def store(self, corner: str, rows: Sequence[int], totals: list[Value]) -> None:
         f, dtype, lanes, valid = self
         for i, total in enumerate(totals):
             row, v = divmod(i, len(valid))
-            place = f.offset(corner, rows[row] + v * lanes * dtype.itemsize)
-            if add:
-                total = f.value(
-                    f"fadd {total}, {f.load(place, dtype, lanes, valid[v]).name}", total
-                )
-            f.store(place, total, valid[v])
+            f.store(f.offset(corner, rows[row] + v * lanes * dtype.itemsize), total, valid[v])
+
+    def add_to(self, corner: str, rows: Sequence[int], totals: list[Value]) -> None:
+        self.store(corner, rows, self.add(totals, corner, rows, self.dtype.itemsize))

@@ -12,10 +12,10 @@ from typing import Union
 
 from .. import tensor as t
 from ..tensor import Cell, Tensor
-from .statements import PRODUCTS, Formulas, Statement, choose_stored
+from .statements import PRODUCTS, WIDE, Formulas, Statement, choose_stored
 
 _MOST_STATEMENTS = 24
-_WIDE = 32  # columns, with which an array may as well be row-major
+_CACHED = 32768  # elements
 
 
 @dataclass(eq=False)
@@ -45,6 +45,7 @@ class Product:
 
     result: Tensor
     operands: list[Tensor]
+    target: Tensor
 
 
 @dataclass(eq=False)
@@ -72,6 +73,8 @@ class Schedule:
     stages: list[Stage] = field(default_factory=list)
     #: Tensors that live in another's memory: a scatter in its base's, a reshape in its argument's.
     hosts: dict[Tensor, Tensor] = field(default_factory=dict)
+    #: Tensors that are computed where an output wants them, each with a source for that place.
+    homes: dict[Tensor, Tensor] = field(default_factory=dict)
 
 
 def schedule(
@@ -96,7 +99,7 @@ def _with_copies(roots: list[Tensor]) -> list[Tensor]:
             base = x.args[0]
             if x.op == "reshape":
                 is_new = base.op == "dot" or (base.is_elementwise and not base.is_view)
-                in_place = is_new and base.shape[-1] >= _WIDE
+                in_place = is_new and base.shape[-1] >= WIDE
             else:
                 in_place = base.op in ("scatter", "empty", "join") and users[base] == 1
             if not in_place:
@@ -134,11 +137,16 @@ class _Scheduler:
         roots += [_copy(x) for xs in needed.values() for x in xs]
         roots = _with_copies(roots)
         self.stored = choose_stored(roots)
-        self.formulas = Formulas(self.stored)
+        self.formulas = Formulas(self.stored, self.result.homes)
         results, news = roots[:count], roots[count:]
 
+        # A block reads its arguments where they are, and can't follow a place that moves.
+        fixed = {t.whole(arg) for x in self.stored if x.op == "block" for arg in x.args}
+        fixed.update([x.args[0] for x in fixed if x.op == "reshape"])
+        pairs = zip(outputs, results)
+        copied = [(to, x) for to, x in pairs if t.whole(x) in fixed or not self._settle(to, x)]
         self._define(results)
-        for target, x in zip(outputs, results):
+        for target, x in copied:
             self._place(self.formulas.assignment(target, x))
         for flag in results[len(outputs) :]:
             self._append(Halt(flag))
@@ -146,7 +154,9 @@ class _Scheduler:
         # The last layer's products first, after which its activations are spent.
         self._define([x for x in t.in_order(reversed(news)) if x.op in PRODUCTS])
         self._define([x for x in order if not x.is_elementwise and x.op != "gather"])
-        self.barrier = len(self.stages)
+        # A block's reads aren't noted, so nothing is written until the last one has run.
+        blocks = (i + 1 for i, stage in enumerate(self.stages) if isinstance(stage, Tensor))
+        self.barrier = len(self.stages) if halts else max(blocks, default=0)
         self._define(sorted(order, key=lambda x: x.size))  # scalars before the loops that use them
 
         copies = iter(news)
@@ -160,6 +170,21 @@ class _Scheduler:
                 self._place(
                     self.formulas.assignment(old, args[0]), self.free_from.get(old.attr.cell, 0)
                 )
+
+    def _settle(self, target: Tensor, x: Tensor) -> bool:
+        """Have `x` computed in `target`, if it is stored anyway and may as well be row-major."""
+        x = t.whole(x)
+        chain = [x]
+        while chain[-1].op == "scatter":
+            chain.append(chain[-1].args[0])
+        is_new = chain[-1].op in ("empty", "dot") or chain[-1].is_elementwise
+        if not (is_new and x in self.stored and x.shape and x.shape[-1] >= WIDE):
+            return False
+        home = t.reshaped_source(target, x.shape)
+        if not home or x.op == "copy" or not self.result.homes.keys().isdisjoint(chain):
+            return False
+        self.result.homes.update(dict.fromkeys(chain, home))
+        return True
 
     def _define(self, roots: list[Tensor]) -> None:
         for x in t.in_order(roots, lambda x: () if x in self.made_in else x.args):
@@ -187,7 +212,8 @@ class _Scheduler:
             return self._append(x)
         if x.op in PRODUCTS:
             position = tuple(t.walks_from(x.ndim, 0, 0))
-            return self._append(Product(x, [self.formulas.read(arg, position) for arg in x.args]))
+            operands = [self.formulas.read(arg, position) for arg in x.args]
+            return self._append(Product(x, operands, self.formulas.load(x, position)))
         return self._place(self.formulas.definition(x))
 
     def _place(self, statement: Statement, earliest: int = 0) -> int:
@@ -199,6 +225,8 @@ class _Scheduler:
         # Sharing a loop pays if it saves reading a whole array, or if there is no loop to run.
         shared: list = [x for x in statement.reads if x.size >= prod(statement.loop)]
         loops = {i for x in (shared if statement.loop else [None]) for i in self.touching[x]}
+        if statement.loop and statement.loop[-1] >= WIDE and prod(statement.loop) <= _CACHED:
+            loops.add(len(self.stages) - 1)  # it may compute the same, and threads meet less often
         for index in sorted(i for i in loops if i >= earliest):
             stage = self.stages[index]
             if isinstance(stage, Loop) and stage.welcomes(statement):

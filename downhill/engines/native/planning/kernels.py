@@ -77,8 +77,9 @@ class LoopPlanner:
         for stage in schedule.stages:
             for x in dict.fromkeys(reads_of(stage)):
                 self._readers.setdefault(x, []).append(stage)
-        self._kept = set(schedule.hosts.values())
+        self._kept = {*schedule.hosts.values(), *schedule.homes}
         self.row_major = {host for x, host in schedule.hosts.items() if x.op == "reshape"}
+        self.row_major.update(schedule.homes)
 
     def kernels(self, loop: Loop) -> list[LoopKernel]:
         needed = {

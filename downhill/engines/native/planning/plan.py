@@ -99,7 +99,7 @@ def _entries(
     updates = dict(zip(updates, roots[count + len(halts) :]))
     results, updates = rewrite(roots[: count + len(halts)], updates, in_loop=loop is not None)
     found = schedule(dict(zip(outputs, results)), results[count:], updates)
-    storage = Storage(found.hosts, aliases)
+    storage = Storage(found, aliases)
     loops = LoopPlanner(found, storage, machine)
     entries: list[Entry] = []
     before: list[Entry] = []
@@ -109,7 +109,7 @@ def _entries(
         elif isinstance(stage, Product) and stage.result.op == "contraction":
             entries += plan_contraction(stage, storage, machine)
         elif isinstance(stage, Product):
-            may_turn = stage.result not in loops.row_major
+            may_turn = stage.result not in loops.row_major and len(stage.operands) == 2
             kernel = plan_product(stage, storage, machine, may_turn, _constants(stage, loop))
             before += packed_beforehand(kernel)
             entries.append(kernel)

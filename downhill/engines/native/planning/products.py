@@ -36,16 +36,19 @@ class ProductKernel:
     A tile is `height` rows (or one fewer) by a panel of `width` columns.
     The sum runs in blocks of `depth`. Operands marked as packed are first copied, block by block,
     into the order in which they are read: `panels_per_block` panels, or all the part's tiles.
-    The last two cells hold the result and, for each part, `scratch` bytes for those copies.
+    The last cell holds, for each part, `scratch` bytes for those copies. The sum starts from the
+    `addend`, if there is one, whose `inner` step is from column to column.
 
     A right operand that a loop uses at every step is packed whole, before the loop, by a kernel
-    that `only_packs`. The copy is then in the cell before the result's.
+    that `only_packs`. The copy is then in the last cell but one.
     """
 
     cells: list[Cell]
     dtype: np.dtype
     left: Operand
     right: Operand
+    addend: Operand | None
+    target: Tensor
     shape: tuple[int, int, int, int]  # stack, rows, inner, columns
     lanes: int
     tiles: int
@@ -72,8 +75,8 @@ def packed_beforehand(kernel: ProductKernel) -> list[ProductKernel]:
     """The kernel that must run first, if any. It is given only the cells that it uses."""
     if not kernel.prepacked:
         return []
-    used = (kernel.right.first.attr.pointer, len(kernel.cells) - 3)
-    cells = [cell if i in used else kernel.cells[-3] for i, cell in enumerate(kernel.cells)]
+    used = (kernel.right.first.attr.pointer, len(kernel.cells) - 2)
+    cells = [cell if i in used else kernel.cells[-2] for i, cell in enumerate(kernel.cells)]
     parts = min(kernel.parts, kernel.panels)
     return [replace(kernel, cells=cells, only_packs=True, split="columns", parts=parts)]
 
@@ -89,7 +92,8 @@ def plan_product(
 
     cells: list[Cell] = []
     addressed = storage.addressed(product.operands, cells)
-    a, b = (storage.steps(load) for load in product.operands)
+    a, b, *more = (storage.steps(load) for load in product.operands)
+    addend = next((Operand(addressed[product.operands[2]], c[0], c[1], c[2]) for c in more), None)
     left = Operand(addressed[product.operands[0]], a[0], a[1], a[2])
     right = Operand(addressed[product.operands[1]], b[0], b[2], b[1])
 
@@ -105,7 +109,9 @@ def plan_product(
     turned = may_turn and cycles(columns, rows, left, constant[0]) + rows * columns < straight
     if turned:
         left, right, rows, columns = right, left, columns, rows
-    storage.lay_out(result, [0, 2, 1] if turned else [0, 1, 2])
+    if not storage.has(result):
+        storage.lay_out(result, [0, 2, 1] if turned else [0, 1, 2])
+    target = storage.addressed([product.target], cells)[product.target]
     prepacked = constant[not turned] and stack == 1
 
     vectors = min(ceil(columns / lanes), machine.registers // 8)
@@ -132,12 +138,14 @@ def plan_product(
     scratch = ceil(depth * packed * item / ALIGNMENT) * ALIGNMENT
     if prepacked:
         cells.append(Cell(size=ceil(inner / depth) * depth * panels * width * item))
-    cells += [storage.memory(result).cell, Cell(size=max(1, scratch * parts))]
+    cells.append(Cell(size=max(1, scratch * parts)))
     return ProductKernel(
         cells,
         result.dtype,
         left,
         right,
+        addend,
+        target,
         (stack, rows, inner, columns),
         lanes,
         tiles,

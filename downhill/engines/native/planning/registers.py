@@ -60,7 +60,7 @@ def in_registers(
     size = sum(x.size * (x.args[0].shape[2] if x.op == "dot" else 1) for x in order)
     if size > _MOST_ELEMENTS or any(x.kind is Kind.ABSTRACT for x in order):
         return None
-    elements, formulas = Elements(is_in_memory), Formulas(set())
+    elements, formulas = Elements(is_in_memory), Formulas(set(), {})
 
     def flat(tensors: Sequence[Tensor]) -> list[Tensor]:
         return [element for x in tensors for element in elements.of(x).flat]

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
+from itertools import permutations
 
 from .. import tensor as t
 from ..tensor import Tensor, Walk
+from .pieces import in_pieces
 from .sparsity import Rows
+from .statements import WIDE, is_at_hand
 from .sums import with_better_sums
 
 _LEAST_HALVED = 16384  # elements of a weight matrix
@@ -16,6 +20,7 @@ def rewrite(
     outputs: Sequence[Tensor], updates: dict[Tensor, Tensor], in_loop: bool
 ) -> tuple[list[Tensor], dict[Tensor, Tensor]]:
     roots = with_better_sums([*outputs, *updates.values()])
+    roots = in_pieces(roots) if in_loop else roots
     outputs, updates = roots[: len(outputs)], dict(zip(updates, roots[len(outputs) :]))
     rows = Rows()
     new: dict[Tensor, Tensor] = {}
@@ -30,7 +35,32 @@ def rewrite(
         elif x.op == "dot" and not in_loop:
             y = _halved(y)
         new[x] = rows.visit(y)
-    return [new[x] for x in outputs], {old: rows.update(old, new[x]) for old, x in updates.items()}
+    roots = [*(new[x] for x in outputs), *(rows.update(old, new[x]) for old, x in updates.items())]
+    roots = _with_addends(roots)
+    return roots[: len(outputs)], dict(zip(updates, roots[len(outputs) :]))
+
+
+def _with_addends(roots: Sequence[Tensor]) -> list[Tensor]:
+    """A product adds an array that is at hand, such as a bias, as it writes its result."""
+    order = t.in_order(roots)
+    users = Counter([*roots, *(arg for x in order for arg in x.args)])
+    new: dict[Tensor, Tensor] = {}
+    for x in order:
+        new[x] = x.with_args(new[arg] for arg in x.args) if x.args else x
+        for term, other in permutations(x.args) if x.op == "add" else ():
+            path = [term]
+            while path[-1].op == "reshape" or t.whole(path[-1]) is not path[-1]:
+                path.append(path[-1].args[0])
+            product = new[path[-1]]
+            is_plain = product.op == "dot" and not product.attr and len(product.args) == 2
+            if not (is_plain and term.shape == x.shape and all(users[y] == 1 for y in path)):
+                continue
+            shapes = {x.size: product.shape, product.shape[2]: (1, 1, product.shape[2])}
+            if other.size in shapes and other.shape[-1] == product.shape[2] >= WIDE:
+                addend = t.broadcast(t.reshape(new[other], shapes[other.size]), product.shape)
+                if is_at_hand(addend):
+                    new[x] = t.reshape(product.with_args([*product.args, addend]), x.shape)
+    return [new[root] for root in roots]
 
 
 def _terms(total: Tensor) -> Tensor:

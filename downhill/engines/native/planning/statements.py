@@ -22,6 +22,7 @@ Position = tuple[Union[Walk, Tensor], ...]
 _CHEAP = frozenset(["add", "subtract", "multiply", "negative", "cast"])
 _COSTS = {**dict.fromkeys([*_CHEAP, "maximum", "minimum"], 1), "divide": 4}
 _LARGE, _MOST_COST, _MOST_REPEATS = 100_000, 8, 8
+WIDE = 32  # columns, with which an array may as well be row-major
 PRODUCTS = ("dot", "contraction")
 _DEEPEST = 48  # operations in a row, which bounds the recursion
 
@@ -130,6 +131,13 @@ def _is_in_place(x: Tensor) -> bool:
     return all(i.op == "iota" or (i.op == "source" and not i.ndim and not i.args) for i in indices)
 
 
+def is_at_hand(x: Tensor) -> bool:
+    """Whether `x` can be read where it lies, with no kernel before it."""
+    while _is_in_place(x):
+        x = x.args[0]
+    return x.kind is Kind.PLACED
+
+
 def _is_free(x: Tensor) -> bool:
     """Whether computing `x` again costs no more than reading it."""
     arrays = [arg for arg in x.args if arg.size > 1]
@@ -138,8 +146,10 @@ def _is_free(x: Tensor) -> bool:
 
 
 class Formulas:
-    def __init__(self, stored: set[Tensor]) -> None:
-        self.stored = stored
+    """`homes` holds the sources that some of the `stored` tensors are written to."""
+
+    def __init__(self, stored: set[Tensor], homes: dict[Tensor, Tensor]) -> None:
+        self.stored, self.homes = stored, homes
         self._known: dict[tuple[Tensor, Position], Tensor] = {}
 
     def assignment(self, target: Tensor, x: Tensor) -> Statement:
@@ -177,8 +187,9 @@ class Formulas:
             for p in position
         )
         args = [p for p, walk in zip(position, walks) if isinstance(p, Tensor) and not walk]
-        if x.op == "source":
-            args += [self.read(arg, ()) for arg in x.args]
+        place = self.homes.get(x.args[0] if x.op == "reshape" else x, x)
+        if place.op == "source":
+            args += [self.read(arg, ()) for arg in place.args]
         return Tensor("load", args, (), x.dtype, (x, walks))
 
     def _compute(self, x: Tensor, position: Position) -> Tensor:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from .. import tensor as t
 from ..tensor import Cell, Memory, Tensor
+from .fusion import Schedule
 from .machine import ALIGNMENT
 
 
@@ -25,9 +26,9 @@ class Address(NamedTuple):
 class Storage:
     """The layouts within a step, or within a loop's body. `aliases` are for those outside it."""
 
-    def __init__(self, hosts: dict[Tensor, Tensor], aliases: dict[Tensor, Memory]) -> None:
-        self._hosts, self._aliases = hosts, aliases
-        self._memory: dict[Tensor, Memory] = {}
+    def __init__(self, schedule: Schedule, aliases: dict[Tensor, Memory]) -> None:
+        self._hosts, self._aliases = schedule.hosts, aliases
+        self._memory: dict[Tensor, Memory] = {x: home.attr for x, home in schedule.homes.items()}
 
     def has(self, x: Tensor) -> bool:
         return x.op in ("source", "scatter") or x in self._memory
@@ -56,7 +57,7 @@ class Storage:
         if x.op == "alias":
             return self._aliases[x]
         if x.op == "reshape":
-            return Memory(self.memory(x.args[0]).cell, t.row_major(x.shape, x.dtype.itemsize))
+            return self.memory(x.args[0])._replace(strides=t.row_major(x.shape, x.dtype.itemsize))
         if x not in self._memory:
             self.lay_out(x, range(x.ndim))
         return self._memory[x]
