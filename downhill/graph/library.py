@@ -362,9 +362,6 @@ class Library(ABC):
             pending = list(found.values())
         return updates
 
-    def stabilize_softmax(self, outputs: Sequence[Variable]) -> list[Variable]:
-        return self.stabilize(outputs)
-
     def stabilize(self, outputs: Sequence[Variable]) -> list[Variable]:
         """Equal values, spelled so that their gradients too stay finite at extreme arguments.
 

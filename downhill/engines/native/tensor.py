@@ -35,6 +35,10 @@ class Cell:
         self.size = size
 
 
+class Constant(Cell):
+    """Holds an array that never changes."""
+
+
 class Memory(NamedTuple):
     """Where a source is. Distances are in bytes; `shift` is per unit of the source's argument."""
 
@@ -208,10 +212,16 @@ def constant(array: np.ndarray) -> Tensor:
         if (steps == steps[0]).all():
             along = tuple(int(steps[0]) * (n > 1) for n in array.shape)
             return Tensor("iota", (), array.shape, array.dtype, (int(first), along))
-    found = source(Memory(Cell(array), array.strides), array.shape, array.dtype)
+    found = source(Memory(Constant(array), array.strides), array.shape, array.dtype)
     if array.size > _LARGEST_COMPARED:
         return found
     return _scope.tensors.setdefault((array.tobytes(), array.shape, array.dtype), found)
+
+
+def values_of(x: Tensor) -> np.ndarray | None:
+    """Those of a constant that isn't a fill."""
+    is_constant = x.op == "source" and isinstance(x.attr.cell, Constant)
+    return x.attr.cell.array.reshape(x.shape) if is_constant else None
 
 
 def joint_shape(*shapes: Shape) -> Shape:

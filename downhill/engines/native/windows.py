@@ -1,22 +1,19 @@
-"""Convolution and pooling, in terms of one view: the windows that slide over an array.
+"""The windows that slide over an array, as a view of it. Pooling and convolution are built on it.
 
-Pooling reduces that view, and a convolution sums its products with the weights. Planning finds
-such sums and gives them a kernel that reads the windows where they lie. Gradients are written as
-lookups, since scatters can't be shared among threads.
+Gradients are written as lookups, since scatters can't be shared among threads.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
-from itertools import product
-from math import gcd, prod
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from . import tensor as t
-from .tensor import INDEX, Tensor, Walk
+from .tensor import Tensor, Walk
 
 _FEW_TERMS = 16  # which are quicker spelled out than looped over
 
@@ -84,11 +81,23 @@ def with_margins(x: Tensor, before: Sequence[int], shape: Sequence[int], filling
     return t.where(inside, _look_up(x, indices, shape), filling) if indices else x
 
 
+def within_zeros(x: Tensor) -> dict[int, range]:
+    """For the axes along which `x` has margins of zeros, the positions between them."""
+    if x.op != "where" or x.args[2].value != 0:
+        return {}
+    found = {}
+    for mask in t.in_order(x.args[:1], lambda y: y.args if y.op == "bitwise_and" else ()):
+        if (values := t.values_of(mask)) is not None and mask.size in mask.shape:
+            inside = np.flatnonzero(values)
+            found[mask.shape.index(mask.size)] = range(inside[0], inside[-1] + 1)
+    return found
+
+
 def patches(x: Tensor, windows: Windows, filling: Any = 0) -> Tensor:
     """`x` with a window in place of each position, and their taps along new last axes."""
     before = [windows[axis].before if axis in windows else 0 for axis in range(x.ndim)]
-    x = with_margins(x, before, _resized(x, windows, "reach"), filling)
-    shape = (*_resized(x, windows, "number"), *(window.taps for window in windows.values()))
+    x = with_margins(x, before, resized(x, windows, "reach"), filling)
+    shape = (*resized(x, windows, "number"), *(window.taps for window in windows.values()))
     places = {}
     for tap, (axis, window) in enumerate(windows.items(), x.ndim):
         steps = {axis: window.stride, tap: window.dilation}
@@ -96,7 +105,7 @@ def patches(x: Tensor, windows: Windows, filling: Any = 0) -> Tensor:
     return _look_up(x, places, shape)
 
 
-def _resized(x: Tensor, windows: Windows, field: str) -> list[int]:
+def resized(x: Tensor, windows: Windows, field: str) -> list[int]:
     return [getattr(windows[i], field) if i in windows else n for i, n in enumerate(x.shape)]
 
 
@@ -137,56 +146,3 @@ def spread(
 
     terms = t.broadcast(t.where(covered, term(at_window, taps), 0), (*shape, *choices))
     return over_taps("add", terms, len(shape))
-
-
-def correlate(x: Tensor, weights: Tensor, windows: Windows, summed: Sequence[int] = ()) -> Tensor:
-    """Each window of `x` times `weights`, summed over its taps and over the axes `summed`.
-
-    `weights` has the taps where `x` has the positions. The other axes broadcast.
-    """
-    order = [*(None if axis in windows else axis for axis in range(x.ndim)), *windows]
-    products = patches(x, windows) * t.transpose(weights, order)
-    total = t.reduce("add", products, [*summed, *range(x.ndim, products.ndim)], t.LONGEST_DOT)
-    return t.transpose(total, range(x.ndim))
-
-
-def correlate_transposed(
-    y: Tensor, weights: Tensor, windows: Windows, summed: Sequence[int] = ()
-) -> Tensor:
-    """The gradient for the `x` of `correlate`, given that for its result.
-
-    Positions a stride apart meet the same taps, so each such phase is a plain correlation.
-    """
-    phases = []
-    lengths = {axis: -(-w.size // w.stride) for axis, w in windows.items()}
-    sizes = enumerate(zip(y.shape, weights.shape))
-    shape = [lengths.get(axis, 1 if axis in summed else max(pair)) for axis, pair in sizes]
-    for starts in product(*(range(w.stride) for w in windows.values())):
-        walks, along = t.walks_from(y.ndim, 0, 0), {}
-        for start, (axis, w) in zip(starts, windows.items()):
-            place = start + w.before
-            taps = [k for k in range(w.taps) if (place - k * w.dilation) % w.stride == 0]
-            if taps:
-                common = gcd(w.stride, w.dilation)
-                walks[axis] = Walk(taps[-1], -w.stride // common, axis)
-                before = (taps[-1] * w.dilation - place) // w.stride
-                along[axis] = Window(
-                    w.number, lengths[axis], len(taps), 1, w.dilation // common, before
-                )
-        if len(along) < len(windows):
-            phases.append(t.fill(0, y.dtype, shape))
-        else:
-            met = t.gather(weights, walks, _resized(weights, along, "taps"))
-            phases.append(correlate(y, met, along, summed))
-    if len(phases) == 1:
-        return phases[0]
-    joined = t.concatenate([t.with_rank(phase, y.ndim + 1) for phase in phases], 0)
-    phase, indices = t.fill(0, INDEX), []
-    for axis, w in windows.items():
-        quotient, rest = divmod(np.arange(w.size), w.stride)
-        phase = phase * w.stride + table(rest, y.ndim, axis)
-        indices.append(table(quotient, y.ndim, axis))
-    others = [None if axis in windows else Walk(0, 1, axis) for axis in range(y.ndim)]
-    return t.gather(
-        joined, [None, *others], _resized(phases[0], windows, "size"), [phase, *indices]
-    )

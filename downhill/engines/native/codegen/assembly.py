@@ -51,6 +51,11 @@ def literal(values: Sequence[Any], dtype: np.dtype) -> Value:
     return Value("<" + ", ".join(f"{scalar} {text}" for text in texts) + ">", dtype, len(texts))
 
 
+def _is_masked(dtype: np.dtype, lanes: int, valid: int) -> bool:
+    """Vectors this wide mean AVX-512, where one masked move replaces several smaller ones."""
+    return lanes * dtype.itemsize == 64 and valid & (valid - 1) > 0
+
+
 class Function:
     """The body of ``void (i8*** cells, i64 part)``. Each cell holds the address of an array."""
 
@@ -125,6 +130,9 @@ class Function:
         if isinstance(a, int) and isinstance(b, int):
             return min(a, b)
         return self.emit(f"select i1 {self.emit(f'icmp slt i64 {a}, {b}')}, i64 {a}, i64 {b}")
+
+    def larger(self, a: Integer, b: Integer) -> Integer:
+        return self.linear(a, (b, 1), (self.smaller(a, b), -1))
 
     def divide(self, a: Integer, b: int) -> tuple[Integer, Integer]:
         """The quotient and the remainder of what isn't negative."""
@@ -258,6 +266,9 @@ class Function:
     ) -> Value:
         valid = valid or lanes
         stored = np.dtype("int8") if dtype.kind == "b" else dtype
+        if _is_masked(stored, lanes, valid):
+            vector = Value("zeroinitializer", stored, lanes)
+            return self.value(self._masked("load", pointer, vector, valid), vector)
         kind = type_of(stored, valid)
         typed = self.emit(f"bitcast i8* {pointer} to {kind}*")
         x = Value(self.emit(f"load {kind}, {kind}* {typed}, align 1"), stored, valid)
@@ -272,10 +283,23 @@ class Function:
     def store(self, pointer: str, x: Value, valid: int | None = None) -> None:
         if x.dtype.kind == "b":
             x = self.value(f"zext {x} to {type_of(np.dtype('int8'), x.lanes)}", x, "int8")
+        if valid and _is_masked(x.dtype, x.lanes, valid):
+            self.lines.append(self._masked("store", pointer, x, valid))
+            return
         if valid and valid < x.lanes:
             x = self.shuffle(x, range(valid))
         typed = self.emit(f"bitcast i8* {pointer} to {x.type}*")
         self.lines.append(f"store {x}, {x.type}* {typed}, align 1")
+
+    def _masked(self, action: str, pointer: str, x: Value, valid: int) -> str:
+        mask = literal([lane < valid for lane in range(x.lanes)], np.dtype(bool))
+        code = f"v{x.lanes}{'f' if x.dtype.kind == 'f' else 'i'}{8 * x.dtype.itemsize}"
+        typed = self.emit(f"bitcast i8* {pointer} to {x.type}*")
+        args = [(f"{x.type}*", typed), ("i32", "1"), (mask.type, mask.name)]
+        args.insert(len(args) * (action == "load"), (x.type, x.name))
+        function = f"{x.type if action == 'load' else 'void'} @llvm.masked.{action}.{code}.p0{code}"
+        self.declarations.add(f"declare {function}({', '.join(kind for kind, _ in args)})")
+        return f"call {function}({', '.join(map(' '.join, args))})"
 
     def _name(self) -> str:
         self._count += 1

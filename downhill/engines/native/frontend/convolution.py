@@ -12,8 +12,9 @@ import numpy as np
 
 from ...program import Unsupported
 from .. import tensor as t
+from ..correlation import correlate, correlate_transposed
 from ..tensor import Tensor, Walk
-from ..windows import Window, Windows, correlate, correlate_transposed, with_margins
+from ..windows import Window, Windows, with_margins
 from .context import Context, translates
 from .values import as_tensor
 
