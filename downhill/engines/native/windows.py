@@ -30,6 +30,7 @@ class Window(NamedTuple):
     stride: int = 1
     dilation: int = 1
     before: int = 0
+    after: int = 0
 
     @staticmethod
     def fitted(
@@ -39,7 +40,7 @@ class Window(NamedTuple):
         room, span = size + sum(margins), dilation * (taps - 1) + 1
         if not 0 < span <= room:
             raise ValueError(f"a window of {span} elements doesn't fit an axis of {room}")
-        return Window(size, (room - span) // stride + 1, taps, stride, dilation, margins[0])
+        return Window(size, (room - span) // stride + 1, taps, stride, dilation, *margins)
 
     @property
     def reach(self) -> int:

@@ -18,6 +18,7 @@ from running import (
     with_gradients,
 )
 from support import THEANO, T, lib, old_style
+from test_changing_shapes import assert_same_on_each
 
 CASES = range(int(os.environ.get("DOWNHILL_TEST_GRAPHS", 60)) // 5)
 theano_only = pytest.mark.skipif(not THEANO, reason="Theano's operations")
@@ -260,6 +261,28 @@ def test_a_convolution_in_a_loop():
         return loop(step, frames, T.zeros_like(frames[0, :, :, 2:, 2:]))
 
     compare(with_gradients(build), rng.randn(3, 2, 5, 7, 8), rng.randn(5, 5, 3, 3) / 9)
+
+
+@pytest.mark.skipif(not (THEANO or find_spec("pytensor_ml")), reason="needs pytensor-ml")
+@pytest.mark.parametrize("mode", ["max", "mean"])
+def test_images_of_many_sizes_share_a_few_plans(mode, plans):
+    def layers(x, w):
+        if THEANO:
+            from theano.tensor.signal.pool import pool_2d
+
+            x, kind = x.transpose(0, 3, 1, 2), "max" if mode == "max" else "average_inc_pad"
+            y = T.nnet.conv2d(x, w.transpose(3, 2, 0, 1), border_mode=(2, 1), subsample=(2, 1))
+            return pool_2d(y, (2, 3), True, (2, 2), (0, 1) if kind != "max" else (0, 0), kind)
+        from pytensor_ml.layers.conv import ConvLayer, PoolLayer
+
+        y = ConvLayer((3, 3), (2, 1), (1, 1))(T.pad(x, [(0, 0), (2, 2), (1, 1), (0, 0)]), w)
+        return PoolLayer((2, 3), (2, 2), (1, 1), mode)(y)
+
+    rng, inputs = np.random.RandomState(0), [T.dtensor4(), T.dtensor4()]
+    w = rng.randn(3, 3, 2, 5) / 4
+    batches = [[rng.randn(1 + n % 3, n, 3 + n % 5, 2), w] for n in (5, 6, 7, 2, 32, 9, 4, 17, 31)]
+    assert_same_on_each(inputs, with_gradients(layers)(*inputs), batches)
+    assert len(plans) == 4
 
 
 def test_weights_for_other_channels_are_refused():

@@ -144,7 +144,7 @@ def _taps_first(weights: Tensor, flip: bool) -> Tensor:
     return t.transpose(_flipped(weights, taps if flip else ()), [*taps, 1, 0])
 
 
-def _theano_windows(op: Any, sizes: Sequence[int], taps: Sequence[int]) -> Windows:
+def theano_windows(op: Any, sizes: Sequence[int], taps: Sequence[int]) -> Windows:
     if op.unshared:
         raise Unsupported("a convolution whose weights aren't shared")
     windows = {}
@@ -162,7 +162,7 @@ def _theano_windows(op: Any, sizes: Sequence[int], taps: Sequence[int]) -> Windo
 @translates("AbstractConv2d AbstractConv3d")
 def _theano_layer(context: Context, node: Any, *args: Any) -> Tensor:
     op, (x, weights) = node.op, _tensors(node, *args)
-    windows = _theano_windows(op, x.shape[2:], weights.shape[2:])
+    windows = theano_windows(op, x.shape[2:], weights.shape[2:])
     operands = _channels_last(x), _taps_first(weights, op.filter_flip)
     return _channels_first(_layer(*operands, windows, op.num_groups))
 
@@ -170,7 +170,7 @@ def _theano_layer(context: Context, node: Any, *args: Any) -> Tensor:
 @translates("AbstractConv2d_gradInputs AbstractConv3d_gradInputs")
 def _theano_for_inputs(context: Context, node: Any, weights: Any, y: Any, sizes: Any) -> Tensor:
     op, (weights, y) = node.op, _tensors(node, weights, y)
-    windows = _theano_windows(op, context.known(sizes), weights.shape[2:])
+    windows = theano_windows(op, context.known(sizes), weights.shape[2:])
     operands = _channels_last(y), _taps_first(weights, op.filter_flip)
     return _channels_first(_for_inputs(*operands, windows, op.num_groups))
 
@@ -178,7 +178,7 @@ def _theano_for_inputs(context: Context, node: Any, weights: Any, y: Any, sizes:
 @translates("AbstractConv2d_gradWeights AbstractConv3d_gradWeights")
 def _theano_for_weights(context: Context, node: Any, x: Any, y: Any, taps: Any) -> Tensor:
     op, (x, y) = node.op, _tensors(node, x, y)
-    windows = _theano_windows(op, x.shape[2:], context.known(taps))
+    windows = theano_windows(op, x.shape[2:], context.known(taps))
     found = _for_weights(_channels_last(x), _channels_last(y), windows, op.num_groups)
     found = t.transpose(found, [x.ndim - 1, x.ndim - 2, *range(x.ndim - 2)])
     return _flipped(found, range(2, x.ndim) if op.filter_flip else ())

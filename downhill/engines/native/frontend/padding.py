@@ -40,6 +40,8 @@ _SIZES_FROM = {
     "Split": -1,
     "Eye": 0,
     "Tri": 0,
+    "AbstractConv2d_gradInputs": 2,
+    "AbstractConv3d_gradInputs": 2,
 }
 
 
@@ -52,7 +54,7 @@ def padded_translation(context: Context, node: Any, name: str, args: Sequence) -
     return False
 
 
-def _usual(context: Context, node: Any, *args: Any) -> Any:
+def usual(context: Context, node: Any, *args: Any) -> Any:
     return TRANSLATIONS[context.library.operation(node)](context, node, *map(unpadded, args))
 
 
@@ -70,7 +72,7 @@ def _broadcast_axis(context: Context, node: Any, args: list[Any], axis: int) -> 
     return _align(context, args, [(i, axis) for i in long])
 
 
-def _rooms(context: Context, sizes: Iterable[Any]) -> tuple[list[int], list[Extent]]:
+def rooms_for(context: Context, sizes: Iterable[Any]) -> tuple[list[int], list[Extent]]:
     pairs = [context.room_for(n) for size in sizes for n in context.elements(size).flat]
     return [room for room, _ in pairs], [extent for _, extent in pairs]
 
@@ -81,7 +83,7 @@ def _elementwise(context: Context, node: Any, *given: Any) -> Any:
     extents = [_broadcast_axis(context, node, args, axis) for axis in range(node.outputs[0].ndim)]
     if context.library.operation(node) in ("IntDiv", "Mod"):
         args[1] = filled(args[1], 1)
-    return padded(_usual(context, node, *args), extents)
+    return padded(usual(context, node, *args), extents)
 
 
 # Shapes and layout.
@@ -112,12 +114,12 @@ def _specify_shape(context: Context, node: Any, x: Any, *sizes: Any) -> Any:
 @translates("DimShuffle", PADDED)
 def _dimshuffle(context: Context, node: Any, x: Padded) -> Any:
     extents = [None if axis == "x" else x.extents[axis] for axis in node.op.new_order]
-    return padded(_usual(context, node, x), extents)
+    return padded(usual(context, node, x), extents)
 
 
 @translates("Alloc", PADDED)
 def _alloc(context: Context, node: Any, x: Any, *sizes: Any) -> Any:
-    rooms, extents = _rooms(context, sizes)
+    rooms, extents = rooms_for(context, sizes)
     args, declared = [x, padded(t.fill(0, bool, rooms), extents)], node.inputs[0].type.broadcastable
     for axis in (axis for axis, stretches in enumerate(declared) if not stretches):
         _align(context, args, [(0, axis), (1, axis + len(rooms) - len(declared))])
@@ -127,14 +129,14 @@ def _alloc(context: Context, node: Any, x: Any, *sizes: Any) -> Any:
 
 @translates("AllocEmpty", PADDED)
 def _alloc_empty(context: Context, node: Any, *sizes: Any) -> Any:
-    rooms, extents = _rooms(context, sizes)
+    rooms, extents = rooms_for(context, sizes)
     return padded(t.fill(0, node.outputs[0].dtype, rooms), extents)
 
 
 @translates("ARange", PADDED)
 def _arange(context: Context, node: Any, start: Any, stop: Any, step: Any) -> Any:
     if any(x.dtype.kind == "f" for x in (start, stop, step)):
-        return _usual(context, node, start, stop, step)
+        return usual(context, node, start, stop, step)
     start, stop, step = as_tensor(start, t.INDEX), as_tensor(stop, t.INDEX), context.known(step)
     span = stop - start if step > 0 else start - stop
     length = span if span in context.ranges else apply("maximum", span + (abs(step) - 1), 0)
@@ -147,8 +149,8 @@ def _arange(context: Context, node: Any, start: Any, stop: Any, step: Any) -> An
 
 @translates("Eye Tri", PADDED)
 def _eye(context: Context, node: Any, rows: Any, columns: Any, offset: Any) -> Any:
-    rooms, extents = _rooms(context, [rows, columns])
-    return padded(_usual(context, node, *map(np.array, rooms), offset), extents)
+    rooms, extents = rooms_for(context, [rows, columns])
+    return padded(usual(context, node, *map(np.array, rooms), offset), extents)
 
 
 @translates("Reshape Flatten JoinDims SplitDims", PADDED)
@@ -165,7 +167,7 @@ def _reshape(context: Context, node: Any, x: Any, *shape: Any) -> Any:
     if any(n.value == -1 for n in new):
         new = [_rest(old, [m for m in new if m.value != -1]) if n.value == -1 else n for n in new]
     context.assume(t.equal(reduce(mul, old, one), reduce(mul, new, one)))
-    rooms, extents = _rooms(context, new)
+    rooms, extents = rooms_for(context, new)
 
     # The axes that match at either end stay as they are.
     same = lambda i: old[i] is new[i] and whole.shape[i] == rooms[i]  # noqa: E731
@@ -242,13 +244,13 @@ def _split(context: Context, node: Any, x: Any, *where: Any) -> list[Any]:
 def _cumulative(context: Context, node: Any, x: Padded) -> Any:
     if node.op.axis is None and len(x.extents) > 1:
         raise Unsupported("flattening an array whose shape varies")
-    return padded(_usual(context, node, x), x.extents)
+    return padded(usual(context, node, x), x.extents)
 
 
 def _draw(context: Context, node: Any, generator: Any, size: Any, *parameters: Any) -> list[Any]:
     if size is None or isinstance(size, Padded) or any(isinstance(x, Padded) for x in parameters):
         raise Unsupported("draws whose parameters vary in shape")
-    rooms, extents = _rooms(context, [size])
+    rooms, extents = rooms_for(context, [size])
     following, values = translate_draw(context, node, generator, np.array(rooms, int), *parameters)
     return [following, padded(values, extents)]
 
@@ -276,7 +278,7 @@ def _reduce(context: Context, node: Any, x: Padded) -> list[Any]:
         for extent in filter(None, (x.extents[axis] for axis in axes)):
             context.assume(extent > 0)
     identity = _identity(operations.REDUCTIONS.get(name, "maximum"), x.tensor.dtype)
-    results = _usual(context, node, filled(x, identity, axes))
+    results = usual(context, node, filled(x, identity, axes))
     extents = [extent for axis, extent in enumerate(x.extents) if axis not in axes]
     return [padded(y, extents) for y in (results if isinstance(results, list) else [results])]
 
@@ -285,14 +287,14 @@ def _reduce(context: Context, node: Any, x: Padded) -> list[Any]:
 def _softmax(context: Context, node: Any, x: Padded) -> Any:
     x = Padded(t.cast(x.tensor, node.outputs[0].dtype), x.extents)
     logits = filled(x, -np.inf, operations.axes_of(node, x.tensor))
-    return padded(_usual(context, node, logits), x.extents)
+    return padded(usual(context, node, logits), x.extents)
 
 
 @translates("SoftmaxGrad", PADDED)
 def _softmax_gradient(context: Context, node: Any, *given: Any) -> Any:
     args = list(given)
     extents = [_broadcast_axis(context, node, args, axis) for axis in range(2)]
-    return padded(_usual(context, node, *(filled(x, 0, [1]) for x in args)), extents)
+    return padded(usual(context, node, *(filled(x, 0, [1]) for x in args)), extents)
 
 
 @translates("CrossentropyCategorical1Hot CrossentropyCategorical1HotGrad", PADDED)
@@ -305,7 +307,7 @@ def _row_by_row(context: Context, node: Any, *given: Any) -> list[Any]:
     ):
         raise Unsupported("a number of classes that varies")
     extent = _align(context, args, [(i, 0) for i in rows])
-    results = _usual(context, node, *args[:-1], filled(args[-1], 0))
+    results = usual(context, node, *args[:-1], filled(args[-1], 0))
     results = results if isinstance(results, list) else [results]
     return [padded(x, [extent, None][: x.ndim]) for x in results]
 
@@ -320,5 +322,5 @@ def _dot(context: Context, node: Any, *given: Any) -> Any:
     extents = [_broadcast_axis(context, node, args, axis) for axis in range(stack)]
     _align(context, args, [(0, ranks[0] - 1), (1, stack)])
     a, b = args
-    product = _usual(context, node, filled(a, 0, [ranks[0] - 1]), filled(b, 0, [stack]))
+    product = usual(context, node, filled(a, 0, [ranks[0] - 1]), filled(b, 0, [stack]))
     return padded(product, [*extents, *extents_of(a)[stack:-1], *extents_of(b)[stack + 1 :]])

@@ -90,7 +90,7 @@ def _ml_from_patches(context: Context, node: Any, y: Any, *sizes: Any) -> Tensor
 # Theano gives it to all that have it.
 
 
-def _theano_windows(context: Context, op: Any, x: Tensor, geometry: Sequence[Any]) -> Windows:
+def pooling_windows(context: Context, op: Any, x: Tensor, geometry: Sequence[Any]) -> Windows:
     windows = {}
     for axis, (taps, stride, margin) in enumerate(zip(*map(context.known, geometry)), -op.ndim):
         size = x.shape[axis]
@@ -99,7 +99,7 @@ def _theano_windows(context: Context, op: Any, x: Tensor, geometry: Sequence[Any
             count = min((size - 1) // stride, max(0, (size - 1 - taps + stride) // stride)) + 1
         if count < 1 or margin >= taps or (margin and not op.ignore_border):
             raise Unsupported("pooling with empty windows")
-        windows[axis + x.ndim] = Window(size, count, taps, stride, 1, margin)
+        windows[axis + x.ndim] = Window(size, count, taps, stride, 1, margin, margin)
     return windows
 
 
@@ -119,7 +119,7 @@ def _averaged(y: Tensor, windows: Windows, mode: str) -> Tensor:
 @translates("Pool")
 def _theano_pool(context: Context, node: Any, x: Any, *geometry: Any) -> Tensor:
     (x,) = _floats(x)
-    windows = _theano_windows(context, node.op, x, geometry)
+    windows = pooling_windows(context, node.op, x, geometry)
     if node.op.mode == "max":
         return _largest(x, windows)
     return _averaged(_sum(x, windows), windows, node.op.mode)
@@ -128,14 +128,14 @@ def _theano_pool(context: Context, node: Any, x: Any, *geometry: Any) -> Tensor:
 @translates("AveragePoolGrad")
 def _theano_average_gradient(context: Context, node: Any, x: Any, y: Any, *geometry: Any) -> Tensor:
     x, y = _floats(x, y)
-    windows = _theano_windows(context, node.op, x, geometry)
+    windows = pooling_windows(context, node.op, x, geometry)
     return _shared_out(_averaged(t.cast(y, x.dtype), windows, node.op.mode), windows, x.shape)
 
 
 @translates("MaxPoolGrad")
 def _theano_max_gradient(context: Context, node: Any, *args: Any) -> Tensor:
     x, largest, y = _floats(*args[:3])
-    windows = _theano_windows(context, node.op, x, args[3:])
+    windows = pooling_windows(context, node.op, x, args[3:])
 
     def term(at_window: Callable, _: Any) -> Tensor:
         wins = t.equal(_with_taps(x, windows), at_window(largest))
@@ -147,6 +147,6 @@ def _theano_max_gradient(context: Context, node: Any, *args: Any) -> Tensor:
 @translates("DownsampleFactorMaxGradGrad")
 def _theano_max_second_gradient(context: Context, node: Any, *args: Any) -> Tensor:
     x, largest, slope = _floats(*args[:3])
-    windows = _theano_windows(context, node.op, x, args[3:])
+    windows = pooling_windows(context, node.op, x, args[3:])
     wins = t.equal(patches(x, windows, -np.inf), _with_taps(largest, windows))
     return over_taps("add", t.where(wins, patches(t.cast(slope, x.dtype), windows), 0), x.ndim)

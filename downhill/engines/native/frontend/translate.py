@@ -14,11 +14,11 @@ from .... import graph
 from ....graph import Variable
 from ...program import Step, Unsupported
 from ..tensor import Tensor
-from . import pooling, scan, stacks  # noqa: F401  # for their entries in TRANSLATIONS
+from . import padded_images, scan, stacks  # noqa: F401  # for their entries in TRANSLATIONS
 from .context import FAILURES, TRANSLATIONS, Context, NeedsExactShapes
 from .draws import translate_draw
 from .ifelse import choose, only_in_branches
-from .padding import padded_translation
+from .padding import PADDED, padded_translation
 from .plain import NotPlain, is_plain
 from .python import call_in_python, from_python
 from .sparse import SPARSE
@@ -124,7 +124,7 @@ def _translate(context: Context, node: Any, args: list[Any]) -> list[Any]:
     library = context.library
     name = library.operation(node)
     name = name.rpartition(".")[2] if name.endswith(_FOREIGN) else name
-    if (inner := library.inner_graph(node)) is not None:
+    if name not in PADDED and (inner := library.inner_graph(node)) is not None:
         if name in TRANSLATIONS and not any(isinstance(x, (Padded, Opaque)) for x in args):
             with suppress(Unsupported):
                 return _natively(context, node, TRANSLATIONS[name], args, (Sparse,))

@@ -24,7 +24,7 @@ from .rooms import PaddedCopies, ShapeHistory
 from .shared import SharedArrays, draw_keys
 from .variant import Variant
 
-KEPT_VARIANTS = 64
+KEPT_VARIANTS = 256
 # The first few shapes are compiled for at once. Later ones are padded until they have run so many
 # steps that compiling for them costs little more.
 EXACT_SHAPES, STEPS_BEFORE_EXACT = 3, 1000
