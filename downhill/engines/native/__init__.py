@@ -3,6 +3,7 @@
 Each layer imports only those above it:
 
 * `tensor`: the small typed form that everything is put in.
+* `calls`, `loops`, `windows`, `correlation`: larger things that are built from that form.
 * `frontend`: from either library's graph to that form.
 * `planning`: from that form to a list of kernels, with their loops and buffers.
 * `codegen`: from a kernel to LLVM assembly.

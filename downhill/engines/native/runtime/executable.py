@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import logging
 from math import prod
 from threading import get_ident
 from typing import Any
@@ -20,6 +21,8 @@ from .driver import JUMP, Control, driver_for
 from .inputs import Slot
 from .threads import ThreadTuner, thread_count
 
+_log = logging.getLogger("downhill.plans")
+
 
 class Executable:
     """Writes `outputs`, stops if `halt` is true, and otherwise writes `updates`."""
@@ -30,6 +33,7 @@ class Executable:
         llvm = compiler()
         machine = Machine(llvm.vector_bytes, llvm.registers, thread_count())
         self.plan = plan(outputs, halt, updates, machine)
+        _log.debug("the plan of a step:\n%s", self.plan)
         self._driver = driver_for(llvm)
         self._arena_address = self._thread = 0
 
