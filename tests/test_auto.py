@@ -104,6 +104,13 @@ def test_one_optimizer_chooses_for_each_run_and_says_so(capsys):
     assert "Auto chose relativeadam" in capsys.readouterr().err
 
 
+def test_a_rate_that_is_assigned_during_a_solvers_run_is_not_ignored():
+    optimizer = downhill.build("auto", poisson()[1], **QUIET)
+    with pytest.raises(ValueError, match="name an algo"):
+        for _ in optimizer.iterate(poisson()[2]):
+            optimizer.learning_rate = 0.1
+
+
 @pytest.mark.parametrize("size", [1e-4, 1, 1e6])
 def test_batches_find_coefficients_of_any_size(size):
     w, loss, (X, y) = regression(rows=2000)

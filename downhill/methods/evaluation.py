@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -45,9 +45,12 @@ class Evaluator:
             raise TimeoutError
         return OrderedDict(zip(report.names, report.read(mean.values)))
 
-    @contextmanager
-    def draws_taken_back(self, start: Tree | None = None) -> Iterator[None]:
+    def draws_taken_back(self, start: Tree | None = None) -> AbstractContextManager:
         """Leave the model's generators as they were. Meanwhile they may have another `start`."""
+        return self._generators_restored(start) if self._problem.generators else nullcontext()
+
+    @contextmanager
+    def _generators_restored(self, start: Tree | None) -> Iterator[None]:
         states = {v: v.get_value() for v in self._problem.generators}
         try:
             if start:

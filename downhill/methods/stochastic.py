@@ -144,11 +144,14 @@ class Stochastic(Method):
 
     def advance(self, steps: float, epochs: float) -> np.ndarray | list[list[float]]:
         feed, paced = self.feed, self.paced
+        repeats = feed.constant if paced.step.guarded else None
+        if repeats and epochs == 1:  # as in each turn of `iterate`, which feels every call
+            return self._repeat(repeats, 1)
         accumulate = self.builder.accumulate
         allowed = steps * accumulate - self.batches % accumulate
         limit = max(1, ceil(min(paced.limit(feed.size), allowed)))
-        if feed.constant and paced.step.guarded:
-            return self._repeat(feed.constant, ceil(min(limit, epochs)))
+        if repeats:
+            return self._repeat(repeats, ceil(min(limit, epochs)))
         if self._mean is None:
             self._mean, self._taken = Mean(len(paced.step.outputs), not paced.step.guarded), 0
         batches = feed.take(limit)

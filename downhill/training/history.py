@@ -34,7 +34,7 @@ class History:
             del self.values[-len(row) :]
         self.last = row
         if row[0] % self.stride == 0:
-            self.values.extend(row)
+            self.values.fromlist(row)
             if row[0] > 2 * MOST_ROWS * self.stride:
                 self._thin(row[0])
 

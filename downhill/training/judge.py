@@ -64,6 +64,7 @@ class Judge:
         self._judged_at = 0  # batches
         self._rate: float | None = None  # at the last judgement
         self._fingerprint: list[int] | None = None
+        self._untrained_under: tuple[Any, list[Variable]] = None, []
         self._best_is_stale = False
         self._probe: float | None = None
         self.annealed = 1.0
@@ -255,9 +256,12 @@ class Judge:
         return -value if way == "max" else value
 
     def _untrained(self) -> list[Variable]:
-        problem, learnt = self._trainer.problem, set(self._trainer.learnt(()))
-        read = [*problem.validation_reads, *self.feed.shared]
-        return [v for v in read if v not in learnt]
+        trainer = self._trainer
+        if self._untrained_under[0] is not trainer.config.restrictions:
+            read, learnt = trainer.problem.validation_reads, set(trainer.learnt(()))
+            found = [v for v in (*read, *self.feed.shared) if v not in learnt]
+            self._untrained_under = trainer.config.restrictions, found
+        return self._untrained_under[1]
 
 
 def _checksum(variable: Variable) -> int:

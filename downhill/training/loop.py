@@ -296,17 +296,27 @@ class Run:
         """Train until there is an epoch to conclude. False means that the run is over."""
         if self._unconcluded:  # it was saved in this state
             self._conclude_epoch()
+        trainer, method = self._trainer, self._method
         while not self._unconcluded:
-            if self._stopping() and not self._method.under_way:
+            if self._stopping() and not method.under_way:
                 return False
             self._rest()
-            if self._trainer.config.stale:
-                self._trainer.refresh()
-                self.state.options = self._trainer.config.settings
-            if self._method.measures_all_data:
+            if trainer.config.stale:
+                trainer.refresh()
+                self.state.options = trainer.config.settings
+                if trainer.method is not method:
+                    raise ValueError(
+                        "an option that was assigned needs another kind of method than this run "
+                        "began with; give it at the start, or name an algo"
+                    )
+            if method.measures_all_data:
                 self._judge.notice_changes()
-            with self._trainer.runner.on_device(self._feed):
-                self._train(watched or bool(self.state.options.callbacks))
+            one_epoch = watched or bool(self.state.options.callbacks)
+            if trainer.runner.engine.name == "jax":
+                with trainer.runner.on_device(self._feed):
+                    self._train(one_epoch)
+            else:
+                self._train(one_epoch)
         return True
 
     def _train(self, one_epoch: bool) -> None:
