@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from support import T, bowl, dropout, regression, shared, softplus, stream
+from support import THEANO, T, bowl, dropout, regression, shared, softplus, stream
 
 import downhill
 
@@ -70,6 +70,10 @@ def test_noise_state_and_networks_get_a_rule():
     assert chosen(loss, data, updates={count: count + 1}) == "relativeadam"
     assert chosen(*network()) == chosen(*network(T.sum)) == "relativeadam"
     assert chosen(*network(T.mean, 0.1)) == "relativeadam"
+    x, W = T.dmatrix(), shared(np.ones((3, 400)))
+    if not THEANO:
+        assert chosen(T.tanh(x @ W @ shared(np.ones((400, 2)))).mean(), data[0]) == "relativeadam"
+    assert chosen(softplus(T.dot(x, W) + shared(np.ones(400))).mean(), data[0]) == "lbfgs"
 
 
 def test_a_sum_with_a_penalty_is_never_cut_into_batches():

@@ -96,8 +96,10 @@ def multiplies_parameters(loss: Variable, params: Collection[Variable]) -> bool:
     trained = depending_on(loss, params)
     for node in graph.nodes([loss]):
         factors = [sources[x] for x in node.inputs if x in trained]
-        name = library.operation(node)
-        is_product = name in ("Mul", "Scan") or "Dot" in name or "Conv" in name
+        # Anything that isn't elementwise or a rearrangement may be a product, as a layer is.
+        name, elementwise = library.operation(node), type(node.op).__name__ == "Elemwise"
+        is_product = name == "Mul" if elementwise else name not in _LINEAR.split()
+        is_product = is_product and not name.endswith("Subtensor")
         if is_product and any(factor != factors[0] for factor in factors):
             return True
         sources.update(dict.fromkeys(node.outputs, set().union(*factors)))

@@ -189,7 +189,8 @@ class Configuration:
             hyper.assign(value)
         if name in OPTIONS and not (name == "learning_rate" and in_place):
             setattr(context.settings, name, value)
-        return in_place or kind is Kind.RUN
+        chose_solver = context.chosen and context.solver  # which a rule's option may now rule out
+        return in_place and not chose_solver or kind is Kind.RUN
 
     def _hyper_shown_as(self, attribute: str) -> Hyper | None:
         """What an attribute shows or sets. `ewma`, for one, shows `rms_halflife` as a decay."""
