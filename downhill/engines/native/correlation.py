@@ -21,6 +21,9 @@ def correlate(x: Tensor, weights: Tensor, windows: Windows, summed: Sequence[int
 
     `weights` has the taps where `x` has the positions. The other axes broadcast.
     """
+    others = [axis for axis, n in enumerate(weights.shape) if n > 1 and axis not in windows]
+    if others and all(x.shape[axis] > 1 for axis in others) and 16 * weights.size < x.size:
+        weights = t.in_row_major(weights)  # one filter for a channel, which no kernel will pack
     order = [*(None if axis in windows else axis for axis in range(x.ndim)), *windows]
     products = patches(x, windows) * t.transpose(weights, order)
     total = t.reduce("add", products, [*summed, *range(x.ndim, products.ndim)], t.LONGEST_DOT)

@@ -21,6 +21,7 @@ Shape = tuple[int, ...]
 COMPARISONS = frozenset(["less", "less_equal", "equal", "not_equal"])
 _OUTSIDE: frozenset = frozenset()
 _LARGEST_COMPARED = 4096  # elements of a constant, for which an equal one is looked for
+ROW_MAJOR = "row-major"
 BOOL, INDEX = np.dtype(bool), np.dtype("int64")
 
 
@@ -184,6 +185,10 @@ def source(memory: Memory, shape: Shape, dtype: Any, moved_by: Tensor | None = N
 
 def fill(value: Any, dtype: Any, shape: Sequence[int] = ()) -> Tensor:
     return Tensor("fill", (), shape, dtype, np.asarray(value).astype(dtype).tobytes())
+
+
+def in_row_major(x: Tensor) -> Tensor:
+    return Tensor("copy", (x,), x.shape, x.dtype, ROW_MAJOR)
 
 
 def empty(shape: Sequence[int], dtype: Any) -> Tensor:

@@ -20,6 +20,9 @@ from running import (
 from support import THEANO, T, lib, old_style
 from test_changing_shapes import assert_same_on_each
 
+from downhill import graph
+from downhill.engines.native.runtime import executable
+
 CASES = range(int(os.environ.get("DOWNHILL_TEST_GRAPHS", 60)) // 5)
 theano_only = pytest.mark.skipif(not THEANO, reason="Theano's operations")
 pytensor_only = pytest.mark.skipif(THEANO, reason="PyTensor's operations")
@@ -219,7 +222,7 @@ def layer_of_the_library(x, w, stride=1):
     return mixed[:, :, ::stride, ::stride]
 
 
-@pytest.mark.parametrize("shape", [(9, 3, 30, 21), (3, 33, 14, 85), (2, 200, 17, 100)], ids=str)
+@pytest.mark.parametrize("shape", [(9, 3, 30, 21), (3, 33, 14, 85), (2, 200, 17, 128)], ids=str)
 def test_sizes_that_need_blocks_pieces_and_threads(shape, plans):
     """Against torch if it is there, and else against NumPy's windows."""
     batch, channels, size, filters = shape
@@ -249,6 +252,28 @@ def test_sizes_that_need_blocks_pieces_and_threads(shape, plans):
     # No copy of all the windows, which would take nine times the input.
     assert str(plans[0]).count("contraction") == 3
     assert plans[0].size < 2 * sum(a.nbytes for a in arrays) + 2**20
+
+
+def test_batch_normalization_needs_no_rewrites(monkeypatch):
+    def build(x, gain):
+        centred = x - x.mean((0, 1, 2))
+        scaled = centred / T.sqrt((centred**2).mean((0, 1, 2)) + 1e-5) * gain
+        return T.maximum(scaled + 0.1, 0)[:, ::2]
+
+    monkeypatch.setattr(graph.library_of(T.dvector()), "simplify", None)
+    rng = np.random.RandomState(0)
+    compare(with_gradients(build), rng.randn(9, 20, 19, 37), rng.randn(37))
+
+
+def test_threads_change_no_bit(monkeypatch, plans):
+    rng = np.random.RandomState(0)
+    arrays = [rng.randn(*shape).astype("float32") for shape in [(7, 9, 20, 20), (24, 9, 3, 3)]]
+    inputs = list(map(variable_for, arrays))
+    outputs, found = with_gradients(layer_of_the_library)(*inputs), []
+    for threads in (1, 3, 4):
+        monkeypatch.setattr(executable, "thread_count", lambda n=threads: n)
+        found.append([x.tobytes() for x in natively(inputs, outputs, arrays)])
+    assert found[0] == found[1] == found[2] and "in 4 parts" in str(plans[-1])
 
 
 def test_a_convolution_in_a_loop():

@@ -131,6 +131,27 @@ def lstm(x, w, u, b):
     return loop(step, x, [zeros, zeros])[0]
 
 
+def gru(x, w, u, b):
+    n = u.shape[0]
+
+    def step(x, h):
+        z = T.dot(h, u)
+        gates = sigmoid(x[:, : 2 * n] + z[:, : 2 * n])
+        new = T.tanh(x[:, 2 * n :] + gates[:, :n] * z[:, 2 * n :])
+        return new + gates[:, n:] * (h - new)
+
+    return loop(step, T.dot(x, w) + b, T.zeros((x.shape[1], n), x.dtype))
+
+
+@pytest.mark.parametrize("cell, gates, most_kernels", [(lstm, 4, 6), (gru, 3, 9)])
+def test_wide_gates_share_a_few_kernels(cell, gates, most_kernels, plans):
+    x, w, u, b = normal((4, 6, 7), (7, 35 * gates), (35, 35 * gates), (35 * gates,))
+    compare(with_gradients(cell), x, w, u / 3, b)
+    assert (
+        sum(line.startswith(("  loop", "  product")) for line in plans[-1].lines()) <= most_kernels
+    )
+
+
 def test_only_the_recurrent_products_stay_in_the_loops(plans):
     arrays = normal((5, 13, 7), (7, 76), (19, 76), (76,), dtype="float32")
     compare(with_gradients(lstm), *arrays)

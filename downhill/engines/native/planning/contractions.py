@@ -19,7 +19,7 @@ from ..tensor import Cell, Tensor
 from ..windows import within_zeros
 from .fusion import Product
 from .kernels import MOST_PIECES, LoopKernel, sum_of_pieces
-from .machine import Machine
+from .machine import ALIGNMENT, Machine
 from .storage import Storage
 
 # A block of the right operand should stay in the first cache if the rows are few, and else in the
@@ -192,7 +192,7 @@ class _Planner:
         places = np.add.outer(rows * margin.stride, terms * margin.dilation)
         return ((margin.inside.start <= places) & (places < margin.inside.stop)).mean()
 
-    def kernels(self) -> list[ContractionKernel | LoopKernel]:
+    def kernels(self, order: Sequence[int]) -> list[ContractionKernel | LoopKernel]:
         result, machine, operands = self.result, self.machine, self.product.operands
         cycles, turned, column, vectors, height = min(
             tiling
@@ -201,8 +201,13 @@ class _Planner:
             if not self.steps[turned][column]
             for tiling in self.tilings(turned, column)
         )
-        self.storage.lay_out(result, sorted(range(result.ndim), key=lambda i: i == column))
-        memory, size = self.storage.memory(result), result.size * self.item
+        # An update may read a weight's gradient down its columns, which mustn't evict each other.
+        is_gradient = result.attr[0] < self.kept[0]
+        is_crowded = is_gradient and self.shape[column] * self.item % 512 == 0
+        order = sorted(order if is_gradient else range(result.ndim), key=lambda i: i == column)
+        self.storage.lay_out(result, order, is_crowded * ALIGNMENT // self.item)
+        memory = self.storage.memory(result)
+        size = memory.cell.size
         others = [self.axis(i, turned, memory.strides[i]) for i in self.kept if i != column]
         stack, rows = [x for x in others if x.right], [x for x in others if not x.right]
 
@@ -244,10 +249,11 @@ class _Planner:
         )
         if pieces == 1:
             return [kernel]
-        return [kernel, sum_of_pieces(totals, pieces, memory.cell, result, machine)]
+        return [kernel, sum_of_pieces(totals, pieces, memory.cell, result.dtype, machine)]
 
 
 def plan_contraction(
-    product: Product, storage: Storage, machine: Machine
+    product: Product, storage: Storage, machine: Machine, order: Sequence[int]
 ) -> list[ContractionKernel | LoopKernel]:
-    return _Planner(product, storage, machine).kernels()
+    """`order` is that in which the result's axes will be read."""
+    return _Planner(product, storage, machine).kernels(order)

@@ -10,6 +10,8 @@ from dataclasses import dataclass, replace
 from math import ceil, prod
 from typing import NamedTuple
 
+import numpy as np
+
 from .. import tensor as t
 from ..tensor import Cell, Tensor
 from .fusion import Loop, Schedule, Stage, reads_of
@@ -81,6 +83,14 @@ class LoopPlanner:
         self.row_major = {host for x, host in schedule.hosts.items() if x.op == "reshape"}
         self.row_major.update(schedule.homes)
 
+    def reading_order(self, x: Tensor) -> list[int]:
+        """The axes of `x` in the order of the last loop that reads it, from the outermost."""
+        loops = (stage for stage in self._readers.get(x, ()) if isinstance(stage, Loop))
+        values = [s.value for loop in loops for s in loop.statements if x in s.reads]
+        loads = (y for y in t.in_order(values[-1:]) if y.op == "load" and y.attr[0] is x)
+        walks = next((load.attr[1] for load in loads), [None] * x.ndim)
+        return sorted(range(x.ndim), key=lambda i: walks[i].steps[:1] if walks[i] else ())
+
     def kernels(self, loop: Loop) -> list[LoopKernel]:
         needed = {
             s.tensor
@@ -122,10 +132,8 @@ def _plan_loop(
 
     def lay_out(order: Sequence[int]) -> None:
         for x, load in fresh.items():
-            rank = [
-                -1 if w.axis is None or x in row_major else order.index(w.axis)
-                for w in load.attr[1]
-            ]
+            is_fixed = x in row_major or x.attr is t.ROW_MAJOR
+            rank = [-1 if w.axis is None or is_fixed else order.index(w.axis) for w in load.attr[1]]
             storage.lay_out(x, sorted(range(x.ndim), key=rank.__getitem__))
 
     def attempt(order: Sequence[int]) -> tuple[float, list[Level]]:
@@ -205,19 +213,20 @@ def _in_pieces(kernel: LoopKernel, pieces: int) -> list[LoopKernel]:
 
 
 def sum_of_pieces(
-    totals: Cell, pieces: int, target: Cell, like: Tensor, machine: Machine
+    totals: Cell, pieces: int, target: Cell, dtype: np.dtype, machine: Machine
 ) -> LoopKernel:
     """Adds up arrays that lie one after another, each laid out as the target is."""
-    item = like.dtype.itemsize
-    steps = (0, item), (1, like.size * item)
+    item = dtype.itemsize
+    size = target.size // item
+    steps = (0, item), (1, size * item)
     place, value = (
-        Tensor("load", (), (), like.dtype, Address(i, 0, steps[: i + 1], ())) for i in range(2)
+        Tensor("load", (), (), dtype, Address(i, 0, steps[: i + 1], ())) for i in range(2)
     )
     lanes, levels = (
         machine.vector_bytes // item,
-        [Level(0, like.size, False), Level(1, pieces, True)],
+        [Level(0, size, False), Level(1, pieces, True)],
     )
-    parts = machine.parts(like.size * pieces / lanes * 4, like.size // (4 * lanes))
+    parts = machine.parts(size * pieces / lanes * 4, size // (4 * lanes))
     return LoopKernel(
         [target, totals], [Store(place, value, "add", True)], levels, 0, lanes, 4, parts
     )

@@ -107,7 +107,7 @@ def _entries(
         if isinstance(stage, Loop):
             entries += loops.kernels(stage)
         elif isinstance(stage, Product) and stage.result.op == "contraction":
-            entries += plan_contraction(stage, storage, machine)
+            entries += plan_contraction(stage, storage, machine, loops.reading_order(stage.result))
         elif isinstance(stage, Product):
             may_turn = stage.result not in loops.row_major and len(stage.operands) == 2
             kernel = plan_product(stage, storage, machine, may_turn, _constants(stage, loop))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from bisect import bisect_left, insort
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from math import prod
 from typing import NamedTuple
 
 from .. import tensor as t
@@ -33,10 +34,14 @@ class Storage:
     def has(self, x: Tensor) -> bool:
         return x.op in ("source", "scatter") or x in self._memory
 
-    def lay_out(self, x: Tensor, order: Sequence[int]) -> None:
-        """Give `x` memory, with its axes in this order from the outermost."""
-        cell = self._memory[x].cell if x in self._memory else Cell(size=x.size * x.dtype.itemsize)
-        strides = dict(zip(order, t.row_major([x.shape[axis] for axis in order], x.dtype.itemsize)))
+    def lay_out(self, x: Tensor, order: Sequence[int], gap: int = 0) -> None:
+        """Give `x` memory, with its axes in this order from the outermost, and a `gap` of so many
+        elements after each row."""
+        sizes = [x.shape[axis] + gap * (axis == order[-1]) for axis in order]
+        cell = (
+            self._memory[x].cell if x in self._memory else Cell(size=prod(sizes) * x.dtype.itemsize)
+        )
+        strides = dict(zip(order, t.row_major(sizes, x.dtype.itemsize)))
         self._memory[x] = Memory(cell, tuple(strides[axis] for axis in range(x.ndim)))
 
     def overwrite(self, x: Tensor, old: Tensor) -> bool:
