@@ -2,7 +2,6 @@
 
 import os
 from importlib.util import find_spec
-from itertools import product
 
 import numpy as np
 import pytest
@@ -17,7 +16,7 @@ from running import (
     variable_for,
     with_gradients,
 )
-from support import THEANO, T, lib, old_style
+from support import THEANO, T, lib, mend_theanos_convolution, old_style
 from test_changing_shapes import assert_same_on_each
 
 from downhill import graph
@@ -31,20 +30,9 @@ needs_layers = pytest.mark.skipif(not find_spec("pytensor_ml"), reason="needs py
 
 @pytest.fixture(autouse=True)
 def quick_reference(monkeypatch):
-    """Theano looks for SciPy's code under old names, and PyTensor would compile inner graphs."""
+    """PyTensor would compile inner graphs."""
     if THEANO:
-        from scipy import signal
-        from theano.tensor.nnet import abstract_conv, conv
-
-        standins = {
-            "imported_scipy_signal": True,
-            "convolve": signal.convolve,
-            "_valfrommode": str,
-            "_bvalfromboundary": str,
-            "_convolve2d": lambda x, w, flip, mode, *_: signal.convolve2d(x, w, mode),
-        }
-        for module, (name, value) in product((abstract_conv, conv), standins.items()):
-            monkeypatch.setattr(module, name, value, raising=False)
+        mend_theanos_convolution(monkeypatch)
         yield
     else:
         with lib.config.change_flags(mode=MODE, cxx=""):

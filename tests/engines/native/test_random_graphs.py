@@ -176,8 +176,10 @@ class RandomGraph:
 
     def looped(self, sequence, length, m, n, as_matrix):
         """A loop of random moves, with a state of shape (m, n) for each of a few taps."""
-        dtype, taps = sequence.dtype, self.pick([[-1], [-1], [-2, -1], [-3]][: length + 1])
+        dtype, taps = sequence.dtype, self.pick([[-1], [-1], [-2, -1], [-3]])
         options = self.pick([{}, {}, {"go_backwards": True}, {"truncate_gradient": 2}, {"end": 1}])
+        if length < 3 or options.keys() - {"go_backwards"}:
+            taps = [-1]  # the libraries' gradients need as many steps as the deepest tap
         ends = options.pop("end", None) and sequence.ndim == 3
         outside, self.depth = self.pool, self.depth + 1
 
