@@ -10,7 +10,7 @@ import numpy as np
 import pymc as pm
 from pymc.data import MinibatchOp
 from pymc.initial_point import convert_str_to_rv_dict, make_initial_point_expression
-from pymc.model.transform.basic import remove_minibatched_nodes
+from pymc.logprob.basic import transformed_conditional_logp
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
 
 from .. import graph
@@ -32,8 +32,9 @@ class Density:
         transformed: The names among those that the user didn't give, such as ``sigma_log__``.
     """
 
-    def __init__(self, model: Any, data: Mapping[Variable, Variable] = {}) -> None:
-        self.model, self.parts, self._data = model, _parts(model), data
+    def __init__(self, model: Any, all_rows: bool = False) -> None:
+        """With `all_rows`, each minibatch stands for the array that it is drawn from."""
+        self.model, self.parts, self._all_rows = model, _parts(model), all_rows
         self.variables = {value.name: value for value in model.value_vars}
         if not self.variables:
             raise ValueError("the model has no free variable; give it at least one prior")
@@ -112,7 +113,7 @@ class Density:
             initval_strategies=strategies,
             return_transformed=True,
         )
-        outputs = graph.rebuild(_as_tensors(expressions), dict(self._data), _without_mark)
+        outputs = graph.rebuild(_as_tensors(expressions), {}, _without_mark)
         compute = self._seeded([], outputs)
         return lambda seed: dict(zip(self.variables, compute(seed)))
 
@@ -145,7 +146,7 @@ class Density:
     # Graphs.
 
     def at(self, expressions: Sequence[Variable], values: Mapping[str, Variable]) -> list[Variable]:
-        copies = dict(self._data)
+        copies = {}
         for name, variable in self.variables.items():
             value = self.library.tensor.cast(values[name], variable.dtype)
             copies[variable] = variable.type.filter_variable(value)
@@ -153,9 +154,23 @@ class Density:
 
     def loss(self, values: Mapping[str, Variable], jacobian: bool = True) -> Variable:
         """The negative log density."""
-        terms = _terms(self.model)
-        logp = self.kept(("logp", jacobian), lambda: self.model.logp(terms, jacobian))
-        return -self.at([logp], values)[0]
+        return -self.at([self.kept(("logp", jacobian), partial(self._logp, jacobian))], values)[0]
+
+    def _logp(self, jacobian: bool) -> Variable:
+        model, terms = self.model, _terms(self.model)
+        batched = [x for x in terms if self._all_rows and _minibatches([x], model)]
+        total = model.logp([x for x in terms if x not in batched], jacobian)
+        if not batched:
+            return total
+        # The rows go in before the density is derived, which may build in their number.
+        rvs = graph.rebuild(batched, {}, _all_rows)
+        data = graph.rebuild([model.rvs_to_values[x] for x in batched], {}, _all_rows)
+        logps = transformed_conditional_logp(
+            rvs,
+            rvs_to_values={**model.rvs_to_values, **dict(zip(rvs, data))},
+            rvs_to_transforms={**model.rvs_to_transforms, **dict.fromkeys(rvs)},
+        )
+        return total + sum(logp.sum() for logp in logps)
 
     def parts_of(self, vector: Variable, point: Point) -> dict[str, Any]:
         """A symbolic or NumPy `vector`, cut into the shapes of `point`."""
@@ -165,7 +180,7 @@ class Density:
 
     def with_gradient(self, vector: Variable, point: Point) -> list[Variable]:
         (loss,) = self.library.stabilize([self.loss(self.parts_of(vector, point))])
-        return [loss, self.library.module.grad(loss, vector)]
+        return [loss, self.library.module.grad(loss, vector, disconnected_inputs="ignore")]
 
     def gradient(self, point: Point, engine: str = "auto") -> Callable[..., list]:
         """A function that gives the loss and its gradient at a vector laid out like `point`.
@@ -194,7 +209,8 @@ class Density:
 
         def make() -> Callable[..., list]:
             x = self.library.tensor.dvector("x")
-            outputs = self.at(self._named, self.parts_of(x, point))
+            named = graph.rebuild(self._named, {}, _all_rows if self._all_rows else None)
+            outputs = self.at(named, self.parts_of(x, point))
             return function([x], _as_tensors(outputs))
 
         columns = zip(*map(self.kept(("values", shapes_of(point)), make), vectors))
@@ -204,18 +220,13 @@ class Density:
 
     @cached_property
     def whole(self) -> Density | None:
-        """The same on all rows at once; or None, if a term isn't scaled by a `total_size`."""
+        """The same on all rows at once; or None, unless each batched term has a `total_size`."""
         model = self.model
         batched = [x for x in _terms(model) if _minibatches([x], model)]
         if not batched:
             return self
-        if not all(isinstance(x.owner.op, MinibatchRandomVariable) for x in batched):
-            return None
-        twin = remove_minibatched_nodes(model)
-        # The twin has copies of the data, which `pm.set_data` wouldn't reach.
-        pairs = [(twin[variable.name], variable) for variable in model.data_vars]
-        pairs += [(twin.dim_lengths[name], size) for name, size in model.dim_lengths.items()]
-        return Density(twin, {copy: own for copy, own in pairs if graph.is_shared(copy)})
+        scaled = [x for x in model.observed_RVs if isinstance(x.owner.op, MinibatchRandomVariable)]
+        return Density(model, all_rows=True) if set(batched) <= set(scaled) else None
 
     def batched_rows(self) -> int:
         """How many rows the minibatches are drawn from."""
@@ -253,6 +264,10 @@ def shapes_of(point: Point) -> tuple:
 
 def _as_tensors(expressions: Sequence[Variable]) -> list[Variable]:
     return [x.values if hasattr(x.type, "dims") else x for x in expressions]
+
+
+def _all_rows(node: Any) -> list[Variable] | None:
+    return list(node.inputs) if isinstance(node.op, MinibatchOp) else None
 
 
 def _without_mark(node: Any) -> Variable | None:

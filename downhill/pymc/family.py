@@ -55,6 +55,10 @@ class Family:
         mixing = np.eye(self._size) + self._mixing.get_value() * self._triangle
         return origin + basis @ offset, basis * scale @ mixing
 
+    def runaways(self) -> np.ndarray:
+        """Which values have grown far wider than any error of the first guess would explain."""
+        return self._log_scale.get_value() > 12
+
     def rescale(self, averages: Mapping[Variable, Variable]) -> None:
         """Where the scale has left the guess, let the mean's unit follow. No draw changes."""
         unit = self._unit.get_value()

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ..analysis import reached_by_gradient
 from ..graph import Variable
 from ..messages import warn
 from ..shortcuts import minimize
@@ -62,7 +63,10 @@ def _problem(density: Density, start: Point, jacobian: bool) -> tuple[dict, Vari
         name: density.library.shared(start[name].copy(), name, like=variable)
         for name, variable in density.variables.items()
     }
-    return values, density.loss(values, jacobian)
+    loss = density.loss(values, jacobian)
+    # One with a flat prior that nothing depends on stays at its start.
+    reached = reached_by_gradient(loss)
+    return values, sum((0 * x.sum() for x in values.values() if x not in reached), loss)
 
 
 def laplace(

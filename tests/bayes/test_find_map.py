@@ -76,6 +76,7 @@ def test_it_follows_new_variables_and_new_sizes():
 
 def test_the_start_chooses_the_mode():
     with pm.Model():
+        pm.Flat("unused")
         pm.Deterministic("twice", 2 * pm.Normal("x", 0, 100, initval=1))
         pm.Normal("y", pm.modelcontext(None)["x"] ** 2, 0.01, observed=4)
         assert find_MAP()["x"] == pytest.approx(2)
@@ -92,12 +93,14 @@ def test_only_the_chosen_variables_move(model):
 def test_minibatches_are_taken_whole():
     with pm.Model():
         data = pm.Minibatch(pm.Data("data", Y), batch_size=10)
-        mean, scale = pm.Normal("mean", 0, 10), pm.HalfNormal("scale", 5)
+        mean, scale = pm.Normal("mean", 0, 10, initval=1), pm.HalfNormal("scale", 5)
+        pm.Deterministic("errors", data - mean)
         pm.Normal("y", mean, scale, observed=data, total_size=len(Y))
         find_MAP()
         pm.set_data({"data": -Y})
         found = find_MAP()
         np.testing.assert_allclose([found["mean"], found["scale"]], scipys_mode(-Y), rtol=1e-6)
+        np.testing.assert_allclose(found["errors"], -Y - found["mean"])
         pm.Potential("unscaled", -(data * mean).sum())
         with pytest.raises(ValueError, match="has no total_size"):
             find_MAP()

@@ -136,6 +136,18 @@ def test_the_options_of_minimize(small):
     assert_near(found, "slopes", mean, precision.diagonal() ** -0.5)
 
 
+def test_an_improper_posterior_is_named():
+    with pm.Model(), pytest.raises(ValueError, match="deviation of anything grows without limit"):
+        pm.Normal("x"), pm.Flat("anything")
+        fit()
+
+
+def test_draws_that_the_model_rules_out_are_reported():
+    with pm.Model(), pytest.warns(RuntimeWarning, match=r"zero or undefined at \d+% of the draws"):
+        pm.Uniform("y", 0, pm.Uniform("top", 0, 100), observed=[3.0, 17.0, 12.0])
+        assert fit().result.history[-1]["epoch"] < 100
+
+
 def test_bad_arguments(small):
     with pytest.raises(ValueError, match="method must be one of 'advi'"):
         fit(small[0], "svgd")
