@@ -77,7 +77,7 @@ def advi(
     watch = Watch(family, anchor, epoch, stops=options.get("patience", 0) is not None)
     # The loss reads no data, so an input that it doesn't use sets the length of an epoch.
     ticks = {"train": np.zeros(epoch), "inputs": [library.tensor.dvector("step")], "batch_size": 1}
-    result = minimize(loss, params=family.params, **ticks, **with_callback(given, watch))
+    result = minimize(loss, params=family.params, shuffle=False, **ticks, **with_callback(given, watch))
 
     runaways = density.parts_of(family.runaways(), start)
     if improper := [name for name, flags in runaways.items() if flags.any()]:

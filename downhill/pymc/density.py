@@ -172,6 +172,20 @@ class Density:
         )
         return total + sum(logp.sum() for logp in logps)
 
+    def jacobian_slopes(self, values: Mapping[str, Variable], name: str) -> np.ndarray:
+        """The gradient of the log Jacobian of one variable's transform, at the shared `values`."""
+
+        def make() -> Callable[[], np.ndarray]:
+            model, variable = self.model, self.variables[name]
+            rv = model.values_to_rvs[variable]
+            logs = model.rvs_to_transforms[rv].log_jac_det(variable, *rv.owner.inputs)
+            logs = _as_tensors(self.at(model.replace_rvs_by_values([logs]), values))
+            (total,) = self.library.stabilize([logs[0].sum()])
+            (slopes,) = self.library.gradients(total, [values[name]])
+            return function([], values[name].zeros_like() if slopes is None else slopes)
+
+        return self.kept(("jacobian", values[name]), make)()
+
     def parts_of(self, vector: Variable, point: Point) -> dict[str, Any]:
         """A symbolic or NumPy `vector`, cut into the shapes of `point`."""
         holders = {name: self.library.shared(value) for name, value in point.items()}

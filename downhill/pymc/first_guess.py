@@ -17,7 +17,7 @@ from ..solvers.solver import Box, Point
 
 _PAIRS = 4  # of opposite draws, which make the mean of a normal posterior exact
 _MEMORY = 30
-_ROUNDS, _ITERATIONS = 8, 50
+_ROUNDS, _ITERATIONS, _PASSES = 8, 50, 4
 _NEGLIGIBLE = 1e-2  # a round's gain in the ELBO
 
 
@@ -62,19 +62,29 @@ class FirstGuess:
         self._equilibrate(1)
 
     def covariance_root(self) -> np.ndarray:
-        """A triangular root of the inverse of the mean curvature, which differences measure."""
-        mean, deviation = self.mean, self.deviation
-        moves = np.vstack([0 * deviation, np.diag(deviation / 100)])
-        slopes = np.array([self._at_draws(mean + x, deviation)[1].mean(axis=0) for x in moves])
-        curvature = 100 * (slopes[1:] - slopes[0]) * deviation
-        if not np.isfinite(curvature).all():
-            return np.diag(deviation)
-        values, vectors = np.linalg.eigh((curvature + curvature.T) / 2)
-        # What the differences' asymmetry shows to be error isn't taken for a flat direction.
-        error = np.linalg.norm((curvature - curvature.T) @ vectors, axis=0)
-        root = vectors / np.sqrt(np.maximum(abs(values), np.maximum(error, 1e-12)))
-        triangle = np.linalg.qr(root.T, mode="r").T
-        return deviation[:, None] * triangle * np.sign(triangle.diagonal())
+        """A triangular root of the inverse of the mean curvature, which differences measure.
+
+        Each pass measures over the widths that the last one found, which smooths over kinks.
+        """
+        axes = np.diag(self.deviation)  # in rows
+
+        def slope(move: np.ndarray) -> np.ndarray:
+            return self._at_draws(self.mean + move, self.deviation)[1].mean(axis=0)
+
+        for _ in range(_PASSES):
+            curvature = np.array([slope(x / 2) - slope(-x / 2) for x in axes]) @ axes.T
+            if not np.isfinite(curvature).all():
+                axes /= 10
+                continue
+            values, vectors = np.linalg.eigh((curvature + curvature.T) / 2)
+            # What the asymmetry shows to be error isn't taken for a flat direction.
+            error = np.linalg.norm((curvature - curvature.T) @ vectors, axis=0)
+            values = np.maximum(abs(values), np.maximum(error, 1e-8))
+            axes = (vectors / np.sqrt(values)).T @ axes
+            if abs(np.log(values)).max() < 1 or (error < 1e-3 * values).all():
+                break
+        triangle = np.linalg.qr(axes, mode="r").T
+        return triangle * np.sign(triangle.diagonal())
 
     def _draw(self) -> None:
         draws = self._rng.standard_normal((_PAIRS, len(self.mean)))

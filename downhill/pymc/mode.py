@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import warnings
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,8 +22,9 @@ from .unbounded import Unbounded
 
 # A mode on the bound of a constrained variable is infinitely far away, and that is no fault.
 _ON_A_BOUND = r"the loss has no minimum: it only levels out as (\S+__(\[[\d, ]+\])?,? )+move"
+_WITHOUT_LIMIT = "the loss falls without limit"
 _NO_MAXIMUM = (
-    "the density has no maximum: it grows without limit as {} goes to infinity, as in the funnel "
+    "the density has no maximum: it grows without limit along {}, as it does in the funnel "
     "of a centred hierarchy; write that in non-centred form, choose a prior that vanishes at the "
     "bound, or use fit(method='advi')"
 )
@@ -36,7 +38,7 @@ def find_mode(
     for name, value in values.items():
         value.set_value(start[name])
     params = {name: values[name] for name in free}
-    unbounded = Unbounded(params, density.transformed)
+    unbounded = Unbounded(params, density.transformed, partial(density.jacobian_slopes, values))
     options = {"algo": "lbfgs", **with_callback(options, unbounded)}
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", RuntimeWarning)
@@ -46,16 +48,19 @@ def find_mode(
             density.explain_bad_start(start)
             raise
     unbounded.look(result.optimizer, result.stop_reason in ("stalled", "diverged"))
-    if unbounded.name:
+    mode, runaway = {name: value.get_value() for name, value in values.items()}, unbounded.name
+    if not runaway and any(_WITHOUT_LIMIT in str(warning.message) for warning in caught):
+        runaway = max(free, key=lambda name: abs(mode[name] - start[name]).max(initial=0))
+    if runaway:
         result.stop_reason = "diverged"
         if jacobian:
-            raise ValueError(_NO_MAXIMUM.format(unbounded.name))
-        warn(_NO_MAXIMUM.format(unbounded.name), RuntimeWarning)
+            raise ValueError(_NO_MAXIMUM.format(runaway))
+        warn(_NO_MAXIMUM.format(runaway), RuntimeWarning)
     for warning in caught:
-        explained = unbounded.name and warning.category is RuntimeWarning
+        explained = runaway and warning.category is RuntimeWarning
         if not explained and not re.match(_ON_A_BOUND, str(warning.message)):
             warn(str(warning.message), warning.category)
-    return {name: value.get_value() for name, value in values.items()}, result
+    return mode, result
 
 
 def _problem(density: Density, start: Point, jacobian: bool) -> tuple[dict, Variable]:

@@ -21,20 +21,21 @@ class Unbounded:
     Args:
         params: Each parameter, by name.
         transformed: The names of those that stand for constrained variables.
+        jacobian_slopes: Gives the gradient of the log Jacobian of one of those.
 
     Attributes:
-        name: The parameter that ran away, if one did.
+        name: The parameters that ran away, if any did.
     """
 
-    def __init__(self, params: Mapping[str, Variable], transformed: set[str]) -> None:
-        self._params = params
+    def __init__(self, params: Mapping[str, Variable], transformed: set[str], jacobian_slopes: Callable[[str], np.ndarray]) -> None:
+        self._params, self._jacobian_slopes = params, jacobian_slopes
         self._origins = {k: param.get_value() for k, param in params.items() if k in transformed}
         self._limit: float = _TOO_FAR
         self.name: str | None = None
 
     def __call__(self, run: RunState) -> None:
-        if farthest := self._beyond(self._limit):
-            self.name = farthest if self._is_steep(run.optimizer, self._limit) else None
+        if back := self._beyond(self._limit):
+            self._judge(run.optimizer, back)
             self._limit *= 2
         elif run.epoch % 100 == 0:
             self.look(run.optimizer, False)
@@ -43,23 +44,25 @@ class Unbounded:
 
     def look(self, optimizer: Any, is_stuck: bool) -> None:
         """A solver may also get stuck on the way, or run out of digits."""
-        farthest = None if self.name else self._beyond(_FAR)
-        if farthest and (is_stuck or self._is_rounding(optimizer)):
-            self.name = farthest if self._is_steep(optimizer, _FAR) else None
+        back = None if self.name else self._beyond(_FAR)
+        if back and (is_stuck or self._is_rounding(optimizer)):
+            self._judge(optimizer, back)
 
-    def _beyond(self, limit: float) -> str | None:
-        distances = {
-            name: abs(self._params[name].get_value(borrow=True) - origin).max(initial=0)
-            for name, origin in self._origins.items()
-        }
-        return max((k for k in distances if distances[k] > limit), key=distances.get, default=None)  # type: ignore[arg-type]
+    def _beyond(self, limit: float) -> dict[str, np.ndarray]:
+        """For each parameter with elements that have gone so far towards a bound, the way back."""
+        found = {}
+        for name, origin in self._origins.items():
+            moved = self._params[name].get_value(borrow=True) - origin
+            if (far := abs(moved) > limit).any():
+                # Some transforms are linear in some elements, which may go as far as they like.
+                far &= self._jacobian_slopes(name) * np.sign(moved) < -0.25
+                if far.any():
+                    found[name] = -_BACK * np.sign(moved) * far
+        return found
 
-    def _is_steep(self, optimizer: Any, limit: float) -> bool:
-        def back(name: str, value: np.ndarray) -> np.ndarray:
-            moved = value - self._origins.get(name, value)
-            return value - _BACK * np.sign(moved) * (abs(moved) > limit)
-
-        return self._rise(optimizer, back) > _STEEP
+    def _judge(self, optimizer: Any, back: Mapping[str, np.ndarray]) -> None:
+        if self._rise(optimizer, lambda name, value: value + back.get(name, 0)) > _STEEP:
+            self.name = ", ".join(back)
 
     def _is_rounding(self, optimizer: Any) -> bool:
         rng = np.random.default_rng(0)

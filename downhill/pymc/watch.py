@@ -17,7 +17,7 @@ _TOLERANCE = 0.04  # of a deviation; a mean may move twice as far
 _LEAST_STEPS = 4000
 _SPACING = 1.18  # between two looks, as a ratio of steps
 # Means can drift for ever along a direction that the ELBO hardly depends on, as in a factor model.
-_STEPS_FOR_DRIFT, _NEGLIGIBLE_GAIN = 100_000, 0.1
+_STEPS_FOR_DRIFT, _NEGLIGIBLE_GAIN = 100_000, 0.005  # the latter for each unknown
 
 
 class Mark(NamedTuple):
@@ -78,4 +78,5 @@ class Watch:
             return False
         losses = run.history.table()[:, run.history.columns.index("train_loss")]
         _, before, *after = np.array_split(losses, min(4, len(losses)))
-        return bool(after) and before.mean() - np.concatenate(after).mean() < _NEGLIGIBLE_GAIN
+        negligible = _NEGLIGIBLE_GAIN * max(20, len(now.mean))
+        return bool(after) and before.mean() - np.concatenate(after).mean() < negligible

@@ -132,6 +132,18 @@ def test_a_tiny_scale_is_no_funnel(model):
     assert found["scale"] * 1e8 == pytest.approx(Y.std())
 
 
+def test_a_long_way_in_a_linear_transform_is_no_funnel():
+    with pm.Model():
+        pm.Normal("y", pm.ZeroSumNormal("x", 1e9, shape=3), observed=[1e3, 2e3, -3e3])
+        np.testing.assert_allclose(find_MAP()["x"], [1e3, 2e3, -3e3])
+
+
+def test_a_prior_that_is_infinite_at_its_bound_is_reported():
+    with pm.Model(), pytest.warns(RuntimeWarning, match="no maximum.*p_logodds__"):
+        pm.Bernoulli("y", pm.Beta("p", 0.5, 0.5), observed=[1, 1, 1])
+        assert find_MAP()["p"] == pytest.approx(1)
+
+
 def test_a_discrete_variable_is_named():
     with pm.Model():
         x = pm.Normal("x", pm.Poisson("count", 3))
