@@ -37,6 +37,13 @@ def _decay(least: int, step: Variable) -> Variable:
     return 1 - 1 / (step / 3.0 + least)
 
 
+def _limits_of_guess(options: Mapping[str, Any]) -> tuple[float, float]:
+    """Evaluations and seconds. A run that will be resumed deserves the whole first guess."""
+    steps, seconds = options.get("max_steps"), options.get("max_seconds")
+    brief = steps is not None and options.get("checkpoint") is None
+    return 10 * steps if brief else inf, inf if seconds is None else seconds / 2  # type: ignore[operator]
+
+
 def advi(
     density: Density,
     start: Point,
@@ -48,10 +55,9 @@ def advi(
     gradient = (whole or density).gradient(start, options.get("engine", "auto"))
     if not np.isfinite(gradient(flat(start))[0]):
         density.explain_bad_start(start)
-    names = "max_steps", "max_seconds", "max_updates"
-    steps, seconds, epochs = (checked(name, options.get(name)) for name in names)
+    limits = [checked(x, options.get(x)) for x in ("max_steps", "max_seconds", "max_updates")]
     with np.errstate(all="ignore"):
-        guess = FirstGuess(gradient, flat(start), rng, steps or inf, (seconds or inf) / 2)
+        guess = FirstGuess(gradient, flat(start), rng, *_limits_of_guess(options))
         guess.improve()
         root = guess.covariance_root() if full_rank else guess.deviation
 
@@ -67,11 +73,12 @@ def advi(
     defaults = {
         **{"algo": "adam", "learning_rate": _rate, "average": partial(_decay, 10)},
         **{"patience": None, "restore_best": False, "on_nonfinite": "skip", "rng": next_seed(rng)},
+        "validate_every": 40,  # only for the record, and a validation takes half an epoch
         **({"beta2": partial(_decay, 1000)} if options.get("algo", "adam") == "adam" else {}),
     }
     given = overlaid(defaults, options)
     epoch = whole_number("train_batches", given.pop("train_batches", _EPOCH), 1)
-    unlimited = (steps, seconds, epochs) == (None, None, None)
+    unlimited = limits == [None] * 3
     if unlimited:
         given["max_updates"] = -(-_MOST_STEPS // epoch)
     watch = Watch(family, anchor, epoch, stops=options.get("patience", 0) is not None)

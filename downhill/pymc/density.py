@@ -154,7 +154,10 @@ class Density:
 
     def loss(self, values: Mapping[str, Variable], jacobian: bool = True) -> Variable:
         """The negative log density."""
-        return -self.at([self.kept(("logp", jacobian), partial(self._logp, jacobian))], values)[0]
+        return -self.at([self.logp(jacobian)], values)[0]
+
+    def logp(self, jacobian: bool) -> Variable:
+        return self.kept(("logp", jacobian), partial(self._logp, jacobian))
 
     def _logp(self, jacobian: bool) -> Variable:
         model, terms = self.model, _terms(self.model)
@@ -240,7 +243,14 @@ class Density:
         if not batched:
             return self
         scaled = [x for x in model.observed_RVs if isinstance(x.owner.op, MinibatchRandomVariable)]
-        return Density(model, all_rows=True) if set(batched) <= set(scaled) else None
+        if not set(batched) <= set(scaled):
+            return None
+        whole = Density(model, all_rows=True)
+        try:
+            whole.logp(True)
+        except (AssertionError, ValueError):  # the size of a batch is written into the model
+            return None
+        return whole
 
     def batched_rows(self) -> int:
         """How many rows the minibatches are drawn from."""
@@ -251,7 +261,7 @@ class Density:
         if self.whole is None:
             raise ValueError(
                 f"{purpose} needs the density of all rows, and a term that reads a pm.Minibatch "
-                "has no total_size; give it one, or give the model the whole data"
+                "has no total_size or has a fixed shape; change that, or give it the whole data"
             )
         return self.whole
 

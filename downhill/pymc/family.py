@@ -26,6 +26,7 @@ class Family:
         self._origin, self._basis = shared(mean, "origin"), shared(root, "basis")
         self._unit = shared(np.ones(size), "unit")
         self._shift, self._log_scale = (shared(np.zeros(size), x) for x in ("shift", "log_scale"))
+        self.untrained = [self._origin, self._basis, self._unit]
         self.params = [self._shift, self._log_scale]
         if root.ndim == 2:
             self._mixing = shared(np.zeros((size, size)), "mixing")

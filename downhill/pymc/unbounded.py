@@ -27,6 +27,8 @@ class Unbounded:
         name: The parameters that ran away, if any did.
     """
 
+    changes_nothing = True
+
     def __init__(self, params: Mapping[str, Variable], transformed: set[str], jacobian_slopes: Callable[[str], np.ndarray]) -> None:
         self._params, self._jacobian_slopes = params, jacobian_slopes
         self._origins = {k: param.get_value() for k, param in params.items() if k in transformed}

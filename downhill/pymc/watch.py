@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..base import trainer_of
+from ..data.values import assign, values_of
 from ..training.state import RunState
 from .anchor import Anchor
 from .family import Family, deviations
@@ -36,16 +37,21 @@ class Watch:
         skipped: The share of draws at which the loss or its gradient wasn't finite.
     """
 
+    changes_nothing = True  # that the loss's expectation depends on
+
     def __init__(self, family: Family, anchor: Anchor | None, epoch: int, stops: bool) -> None:
         self._family, self._anchor, self._epoch, self._stops = family, anchor, epoch, stops
+        self._untrained = {v.name: v for x in (family, anchor) if x for v in x.untrained}
         self._marks: list[Mark] = []
         self.change, self.skipped = inf, 0.0
 
     def state_dict(self) -> dict[str, Any]:
-        return {"marks": [[step, mean.tolist(), sd.tolist()] for step, mean, sd in self._marks]}
+        """A run that resumes doesn't itself restore what isn't trained."""
+        return {"marks": list(map(list, self._marks)), "untrained": values_of(self._untrained)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._marks = [Mark(step, *map(np.array, arrays)) for step, *arrays in state["marks"]]
+        self._marks = [Mark(*mark) for mark in state["marks"]]
+        assign(self._untrained, state["untrained"])
 
     def __call__(self, run: RunState) -> None:
         method, draws = trainer_of(run.optimizer).method, run.epoch * self._epoch

@@ -76,6 +76,14 @@ def test_minibatches_that_the_user_scales():
         assert_near(fit(), "mean", Y.mean(), len(Y) ** -0.5)
 
 
+def test_minibatches_whose_size_is_written_into_the_model():
+    Y = np.random.RandomState(0).normal(3, 1, 100)
+    with pm.Model():
+        mean = pm.Flat("mean") * np.ones(10)
+        pm.Normal("y", mean, observed=pm.Minibatch(Y, batch_size=10), total_size=len(Y))
+        assert_near(fit(), "mean", Y.mean(), 0.1)
+
+
 def test_a_funnel_has_a_mean_field_but_no_mode():
     """Neal's. The best mean field has means of 0, and a variance of 1 / (1/9 + 10/2) for v."""
     with pm.Model():
@@ -112,10 +120,10 @@ def test_draws_are_what_arviz_and_pymc_expect(small):
 def test_a_seed_repeats_a_fit_and_a_checkpoint_resumes_it(tmp_path):
     model, _, _ = regression(200, 20)
     fit(model, max_steps=2000, checkpoint=tmp_path / "run")
-    resumed, whole = fit(model, checkpoint=tmp_path / "run"), fit(model)
+    resumed, whole = fit(model, checkpoint=tmp_path / "run", random_seed=7), fit(model)
     assert len(resumed.result.history) == len(whole.result.history)
     np.testing.assert_array_equal(
-        resumed.sample(2).posterior["slopes"], whole.sample(2).posterior["slopes"]
+        resumed.sample(2, random_seed=0).posterior["slopes"], whole.sample(2, random_seed=0).posterior["slopes"]
     )
     assert (fit(model, random_seed=1).mean["slopes"] != whole.mean["slopes"]).all()
 
