@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ..data.dataset import Dataset
 from ..graph import Variable
 from ..messages import warn
 from ..shortcuts import minimize
@@ -83,8 +84,9 @@ def advi(
         given["max_updates"] = -(-_MOST_STEPS // epoch)
     watch = Watch(family, anchor, epoch, stops=options.get("patience", 0) is not None)
     # The loss reads no data, so an input that it doesn't use sets the length of an epoch.
-    ticks = {"train": np.zeros(epoch), "inputs": [library.tensor.dvector("step")], "batch_size": 1}
-    result = minimize(loss, params=family.params, shuffle=False, **ticks, **with_callback(given, watch))
+    tick, given = library.tensor.dvector("step"), with_callback(given, watch)
+    ticks = Dataset(np.zeros(epoch), batch_size=1, shuffle=False)
+    result = minimize(loss, ticks, params=family.params, inputs=[tick], **given)
 
     runaways = density.parts_of(family.runaways(), start)
     if improper := [name for name, flags in runaways.items() if flags.any()]:

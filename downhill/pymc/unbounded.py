@@ -29,7 +29,12 @@ class Unbounded:
 
     changes_nothing = True
 
-    def __init__(self, params: Mapping[str, Variable], transformed: set[str], jacobian_slopes: Callable[[str], np.ndarray]) -> None:
+    def __init__(
+        self,
+        params: Mapping[str, Variable],
+        transformed: set[str],
+        jacobian_slopes: Callable[[str], np.ndarray],
+    ) -> None:
         self._params, self._jacobian_slopes = params, jacobian_slopes
         self._origins = {k: param.get_value() for k, param in params.items() if k in transformed}
         self._limit: float = _TOO_FAR

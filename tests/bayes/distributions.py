@@ -50,7 +50,6 @@ def first():
     return pm.Normal.dist(0, 1)
 
 
-# fmt: off
 CONTINUOUS = {
     "AsymmetricLaplace": lambda: {"kappa": positive(), "mu": real(), "b": positive()},
     "Beta": lambda: {"alpha": positive(), "beta": positive()},
@@ -89,15 +88,29 @@ CONTINUOUS = {
     "Wald": lambda: {"mu": positive(), "lam": positive()},
     "Weibull": lambda: {"alpha": positive(), "beta": positive()},
     "NormalMixture": lambda: {"w": weights(), "mu": vector(), "sigma": positive()},
-    "Mixture": lambda: {"w": weights(2), "comp_dists": [pm.Normal.dist(real()), pm.StudentT.dist(positive(4))]},
-    "Mixture positive": lambda: {"w": weights(), "comp_dists": pm.Gamma.dist(positive([1, 2, 3]), 1)},
+    "Mixture": lambda: {
+        "w": weights(2),
+        "comp_dists": [pm.Normal.dist(real()), pm.StudentT.dist(positive(4))],
+    },
+    "Mixture positive": lambda: {
+        "w": weights(),
+        "comp_dists": pm.Gamma.dist(positive([1, 2, 3]), 1),
+    },
 }
 MULTIVARIATE = {
     "CAR": lambda: {"mu": real(np.zeros(4)), "W": NEIGHBOURS, "alpha": share(), "tau": positive()},
     "Dirichlet": lambda: {"a": positive([1, 2, 3])},
-    "KroneckerNormal": lambda: {"mu": np.zeros(6), "covs": [covariance(), covariance(2)], "sigma": positive()},
+    "KroneckerNormal": lambda: {
+        "mu": np.zeros(6),
+        "covs": [covariance(), covariance(2)],
+        "sigma": positive(),
+    },
     "LKJCorr": lambda: {"n": 3, "eta": 2.0},
-    "MatrixNormal": lambda: {"mu": real(np.zeros((3, 2))), "rowcov": covariance(), "colcov": covariance(2)},
+    "MatrixNormal": lambda: {
+        "mu": real(np.zeros((3, 2))),
+        "rowcov": covariance(),
+        "colcov": covariance(2),
+    },
     "MvNormal": lambda: {"mu": vector(), "cov": covariance()},
     "MvNormal chol": lambda: {"mu": vector(), "chol": pt.linalg.cholesky(covariance())},
     "MvNormal tau": lambda: {"mu": vector(), "tau": covariance()},
@@ -105,15 +118,60 @@ MULTIVARIATE = {
     "StickBreakingWeights": lambda: {"alpha": positive(), "K": 4},
     "Wishart": lambda: {"nu": 5, "V": np.eye(3) + 0.2},
     "ZeroSumNormal": lambda: {"sigma": positive(), "support_shape": (4,)},
-    "ZeroSumNormal two": lambda: {"sigma": positive(), "support_shape": (3, 4), "n_zerosum_axes": 2},
-    "Mixture multivariate": lambda: {"w": weights(2), "comp_dists": [pm.MvNormal.dist(vector(), covariance()) for _ in "ab"]},
-    "AR": lambda: {"rho": real([0.1, 0.5, -0.2]), "constant": True, "sigma": positive(), "init_dist": first(), "steps": 8},
-    "EulerMaruyama": lambda: {"dt": 0.1, "sde_fn": lambda x, a, b: (a * x, b), "sde_pars": (real(), positive()), "init_dist": first(), "steps": 8},
-    "GARCH11": lambda: {"omega": positive(), "alpha_1": share(), "beta_1": share(), "initial_vol": positive(), "steps": 8},
-    "GaussianRandomWalk": lambda: {"mu": real(), "sigma": positive(), "init_dist": first(), "steps": 8},
-    "RandomWalk": lambda: {"init_dist": first(), "innovation_dist": pm.StudentT.dist(positive(4)), "steps": 8},
-    "MvGaussianRandomWalk": lambda: {"mu": vector(), "cov": covariance(), "init_dist": pm.MvNormal.dist(np.zeros(3), np.eye(3)), "steps": 4},
-    "MvStudentTRandomWalk": lambda: {"nu": positive(4), "mu": vector(), "scale": covariance(), "init_dist": pm.MvNormal.dist(np.zeros(3), np.eye(3)), "steps": 4},
+    "ZeroSumNormal two": lambda: {
+        "sigma": positive(),
+        "support_shape": (3, 4),
+        "n_zerosum_axes": 2,
+    },
+    "Mixture multivariate": lambda: {
+        "w": weights(2),
+        "comp_dists": [pm.MvNormal.dist(vector(), covariance()) for _ in "ab"],
+    },
+    "AR": lambda: {
+        "rho": real([0.1, 0.5, -0.2]),
+        "constant": True,
+        "sigma": positive(),
+        "init_dist": first(),
+        "steps": 8,
+    },
+    "EulerMaruyama": lambda: {
+        "dt": 0.1,
+        "sde_fn": lambda x, a, b: (a * x, b),
+        "sde_pars": (real(), positive()),
+        "init_dist": first(),
+        "steps": 8,
+    },
+    "GARCH11": lambda: {
+        "omega": positive(),
+        "alpha_1": share(),
+        "beta_1": share(),
+        "initial_vol": positive(),
+        "steps": 8,
+    },
+    "GaussianRandomWalk": lambda: {
+        "mu": real(),
+        "sigma": positive(),
+        "init_dist": first(),
+        "steps": 8,
+    },
+    "RandomWalk": lambda: {
+        "init_dist": first(),
+        "innovation_dist": pm.StudentT.dist(positive(4)),
+        "steps": 8,
+    },
+    "MvGaussianRandomWalk": lambda: {
+        "mu": vector(),
+        "cov": covariance(),
+        "init_dist": pm.MvNormal.dist(np.zeros(3), np.eye(3)),
+        "steps": 4,
+    },
+    "MvStudentTRandomWalk": lambda: {
+        "nu": positive(4),
+        "mu": vector(),
+        "scale": covariance(),
+        "init_dist": pm.MvNormal.dist(np.zeros(3), np.eye(3)),
+        "steps": 4,
+    },
 }
 #: These can only be observed.
 DISCRETE = {
@@ -142,11 +200,17 @@ DISCRETE = {
     "OrderedProbit": lambda: {"eta": real(), "cutpoints": cuts(), "sigma": positive()},
     "Poisson": lambda: {"mu": positive(4)},
     "ZeroInflatedBinomial": lambda: {"psi": share(), "n": 9, "p": share()},
-    "ZeroInflatedNegativeBinomial": lambda: {"psi": share(), "mu": positive(4), "alpha": positive()},
+    "ZeroInflatedNegativeBinomial": lambda: {
+        "psi": share(),
+        "mu": positive(4),
+        "alpha": positive(),
+    },
     "ZeroInflatedPoisson": lambda: {"psi": share(), "mu": positive(4)},
-    "Mixture discrete": lambda: {"w": weights(), "comp_dists": pm.Poisson.dist(positive([1, 4, 9]))},
+    "Mixture discrete": lambda: {
+        "w": weights(),
+        "comp_dists": pm.Poisson.dist(positive([1, 4, 9])),
+    },
 }
-# fmt: on
 ALL = {**CONTINUOUS, **MULTIVARIATE, **DISCRETE}
 #: These have a distribution function, so they can be censored and truncated.
 CUT = """

@@ -1,6 +1,6 @@
 """Checks that models of every kind run natively, with PyMC's own start, values and gradient.
 
-    python tests/bayes/sweep.py [PATTERN]
+python tests/bayes/sweep.py [PATTERN]
 """
 
 import logging
@@ -38,7 +38,9 @@ def pymcs_answers(name):
     # Python code, with the rewrites that keep values finite.
     mode = pytensor.compile.mode.get_mode("FAST_COMPILE").including("canonicalize", "stabilize")
     outputs = [-model.logp(), -model.dlogp(), *model.unobserved_value_vars]
-    compute = model.compile_fn(outputs, inputs=model.value_vars, mode=mode, on_unused_input="ignore")
+    compute = model.compile_fn(
+        outputs, inputs=model.value_vars, mode=mode, on_unused_input="ignore"
+    )
     start, rng = model.initial_point(0), np.random.default_rng(0)
     nearby = [
         {name: np.asarray(x + rng.uniform(-reach, reach, x.shape)) for name, x in start.items()}
@@ -49,7 +51,8 @@ def pymcs_answers(name):
 
 def check(name):
     """Returns the operations that ran as calls of Python code."""
-    with warnings.catch_warnings(), np.errstate(all="ignore"):
+    no_compiler = pytensor.config.change_flags(cxx="")
+    with no_compiler, warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
         try:
             model, answers = pymcs_answers(name)
@@ -69,7 +72,9 @@ def check(name):
             found = density.gradient(start, "native")(flat(point))
             np.testing.assert_allclose(found[0], loss, 1e-6, 1e-6, err_msg="loss")
             known = np.isfinite(gradient + loss)
-            np.testing.assert_allclose(found[1][known], gradient[known], 1e-5, 1e-6, err_msg="slope")
+            np.testing.assert_allclose(
+                found[1][known], gradient[known], 1e-5, 1e-6, err_msg="slope"
+            )
             for (label, value), wanted in zip(density.values_at(point).items(), values):
                 np.testing.assert_allclose(value, wanted, 1e-6, 1e-9, err_msg=label, strict=True)
     finally:
@@ -86,7 +91,10 @@ def main(pattern=""):
             detail = ", ".join(check(name))
             outcome = "with calls" if detail else "native"
         except Exception as error:
-            outcome, detail = "not in PyMC" if isinstance(error, NotInPyMC) else "wrong", repr(error)
+            outcome, detail = (
+                "not in PyMC" if isinstance(error, NotInPyMC) else "wrong",
+                repr(error),
+            )
         counts[outcome] += 1
         print(f"{name:40} {outcome:12} {detail[:400]}".rstrip(), flush=True)
     print(counts)

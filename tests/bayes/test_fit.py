@@ -123,7 +123,8 @@ def test_a_seed_repeats_a_fit_and_a_checkpoint_resumes_it(tmp_path):
     resumed, whole = fit(model, checkpoint=tmp_path / "run", random_seed=7), fit(model)
     assert len(resumed.result.history) == len(whole.result.history)
     np.testing.assert_array_equal(
-        resumed.sample(2, random_seed=0).posterior["slopes"], whole.sample(2, random_seed=0).posterior["slopes"]
+        resumed.sample(2, random_seed=0).posterior["slopes"],
+        whole.sample(2, random_seed=0).posterior["slopes"],
     )
     assert (fit(model, random_seed=1).mean["slopes"] != whole.mean["slopes"]).all()
 
