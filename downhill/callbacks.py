@@ -35,6 +35,8 @@ class ReduceOnPlateau:
         monitor: The validation monitor to watch. Lower is better.
     """
 
+    changes_nothing = True
+
     def __init__(
         self,
         factor: float = 0.1,
@@ -102,6 +104,8 @@ class CSVLog:
     takes the file back to where the checkpoint was saved, so each epoch appears once.
     """
 
+    changes_nothing = True
+
     def __init__(self, path: str | os.PathLike, append: bool = False) -> None:
         self.path = Path(path)
         if self.path.is_dir():
@@ -159,6 +163,8 @@ class TensorBoard:
 
     A run that resumes from a checkpoint hides the epochs that it repeats.
     """
+
+    changes_nothing = True
 
     def __init__(self, directory: str | os.PathLike) -> None:
         require("tensorboardX", "TensorBoard", "tensorboard")

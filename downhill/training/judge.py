@@ -198,7 +198,9 @@ class Judge:
         if self._from_method and not options.min_improvement and options.stop_on is None:
             return  # a solver knows best when to stop
         rate, self._rate = self._rate, state.learning_rate
-        self.patience.observe(score, options.min_improvement)
+        # Each cut of the rate gains a little, so annealing would never end if any gain counted.
+        noise = 2 * self.trend.error if self.trend and options.anneal else 0
+        self.patience.observe(score, options.min_improvement, noise)
         limited = (options.max_updates, options.max_steps, options.max_seconds) != (None,) * 3
         failures = self.patience.failures
         if options.anneal:

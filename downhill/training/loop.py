@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..data.feeds import ArrayFeed, Feed
+from ..data.feeds import Feed
 from ..data.values import Tree
 from ..messages import CheckpointError, warn
 from ..methods.evaluation import Monitors
@@ -19,6 +19,7 @@ from ..process.signals import Signals
 from .ending import RunEnding
 from .history import History
 from .judge import Judge
+from .opening import opening_lines
 from .progress import Silent, display_for
 from .result import Result
 from .saving.checkpoint import Checkpoint
@@ -62,15 +63,15 @@ class Run:
     def epochs(self, watched: bool) -> Iterator[tuple[Monitors, Monitors]]:
         """Train, yielding after each epoch if `watched`."""
         state, signals, ranks = self.state, self._signals, self._ranks
-        watched_somehow = bool(watched or state.options.callbacks or state.options.stop_on)
-        self._judge.watched = watched_somehow
+        callbacks, own_code = state.options.callbacks, bool(watched or state.options.stop_on)
+        self._judge.watched = own_code or not all(map(_changes_nothing, callbacks))
         with ExitStack() as held, ExitStack() as opened:
             opened.callback(self._close)
             try:
                 held.enter_context(ranks.running(signals, self._facts))
                 if ranks.size > 1:
                     held.enter_context(signals)
-                if not watched_somehow:
+                if not (own_code or callbacks):
                     held.enter_context(self._trainer.runner.on_device(self._feed, self._judge.feed))
                 self._begin()
                 if self._checkpoint and ranks.size == 1:  # not before: compiling can take long
@@ -177,7 +178,8 @@ class Run:
         self._display = display_for(state, method, ranks.rank == 0 and state.options.progress)
         ranks.clock.say = None if type(self._display) is Silent else self._display.say
         if ranks.clock.say:
-            self._introduce()
+            for line in opening_lines(self._trainer, self._feed, self._judge):
+                self._say(line)
         if self._checkpoint and self._checkpoint.resume():
             self._display.say(f"resumes from {state.options.checkpoint} after epoch {state.epoch}")
             return
@@ -193,27 +195,6 @@ class Run:
         self._judge.judge()
         if self._checkpoint:
             self._checkpoint.save_first()
-
-    def _introduce(self) -> None:
-        trainer, feed = self._trainer, self._feed
-        names, params = trainer.problem.names, trainer.config.restrictions.trained
-        listed = ", ".join(f"{names[p]} {p.get_value(borrow=True).shape}" for p in params)
-        line = f"{trainer.config.title} trains {listed}"
-        line += f" on the {trainer.runner.engine.planned(trainer.problem.library)} engine"
-        if isinstance(feed, ArrayFeed) and feed.order.count > 1:
-            line += f", in batches of {feed.size} with shuffle={feed.shuffling!r}"
-        elif trainer.problem.inputs:
-            line += ", on all rows at once" if feed.size else ", on the batches as they come"
-        self._display.say(line)
-        if self._judge.is_random:
-            how = (
-                "progress is judged on means of the training loss"
-                if self._judge.trend
-                else "each makes the same draws"
-            )
-            self._display.say(
-                f"validation is random, so {how}; a valid_loss without draws is better"
-            )
 
     def _say(self, line: str) -> None:
         self._display.say(line)
@@ -408,3 +389,8 @@ class Run:
                 self._display.say(f"still validating on {self._judge.feed.name}...")
 
         self._judge.validate(between)
+
+
+def _changes_nothing(callback: Any) -> bool:
+    """Whether it promises to leave the model and the data alone, which then needn't be checked."""
+    return getattr(callback, "changes_nothing", False)

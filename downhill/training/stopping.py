@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from math import inf
+from math import inf, sqrt
 
 _RECENT = 10  # epochs
 _LEAST_BATCHES = 1000  # in a stretch of training whose mean loss is judged
@@ -18,9 +18,10 @@ class Patience:
     mark: float = inf
     failures: int = 0
 
-    def observe(self, loss: float, min_improvement: float) -> None:
+    def observe(self, loss: float, min_improvement: float, noise: float = 0) -> None:
+        """If `loss` passes, the next must beat it by its `noise` too."""
         if self.mark == inf or self.mark - loss > min_improvement * abs(self.mark):
-            self.mark, self.failures = loss, 0
+            self.mark, self.failures = loss - noise, 0
         else:
             self.failures += 1
 
@@ -32,13 +33,16 @@ class Trend:
     Attributes:
         recent: The losses of the latest few epochs.
         ceiling: The lowest that the highest of them has been.
-        total, epochs: Of the losses in the stretch under way.
+        total, squares, epochs: Of the losses in the stretch under way.
+        error: The standard error of the last stretch's mean.
         start: The batches before that stretch.
     """
 
     recent: list[float] = field(default_factory=list)
     ceiling: float = inf
     total: float = 0.0
+    squares: float = 0.0
+    error: float = 0.0
     epochs: int = 0
     start: int = 0
     _unseen: int = 0
@@ -46,6 +50,7 @@ class Trend:
     def add(self, losses: Sequence[float]) -> None:
         for loss in losses:
             self.total += loss
+            self.squares += loss * loss
         self.epochs, self._unseen = self.epochs + len(losses), self._unseen + len(losses)
         self.recent = [*self.recent, *losses[-_RECENT:]][-_RECENT:]
 
@@ -65,5 +70,7 @@ class Trend:
         """If the stretch is long enough for noise to have averaged out, end it."""
         if not self.epochs or batches - self.start < max(_LEAST_BATCHES, _LEAST_SHARE * batches):
             return None
-        mean, self.total, self.epochs, self.start = self.total / self.epochs, 0.0, 0, batches
+        mean = self.total / self.epochs
+        self.error = sqrt(max(0, self.squares / self.epochs - mean * mean) / self.epochs)
+        self.total, self.squares, self.epochs, self.start = 0.0, 0.0, 0, batches
         return mean

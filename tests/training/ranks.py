@@ -28,7 +28,10 @@ SETTINGS = {
     "skip": {"on_nonfinite": "skip"},
     "early stopping": {"learning_rate": 2.0, "patience": 0, "validate_every": 1},
     "diverging": {"algo": "sgd", "learning_rate": 1e30},
+    "ratio": {},
     "lbfgs": {"algo": "lbfgs"},
+    "lm": {"algo": "lm"},
+    "newton": {"algo": "newton"},
 }
 CASES = [*((name, "native") for name in SETTINGS), ("adam", "library"), ("curvature", "library")]
 
@@ -41,19 +44,21 @@ def data(name=None):
     return arrays
 
 
-def model(seed=0, noise=lambda x: x):
+def model(seed=0, noise=lambda x: x, masked=False):
     x, rows, y = T.dmatrix("x"), T.lvector("rows"), T.dvector("y")
     w, table = shared(np.random.RandomState(seed).randn(3), "w"), shared(np.zeros(9), "table")
     mean = shared(np.zeros(3), "mean")
     error = T.dot(noise(x), w) + table[rows] - y
     parts = {"updates": {mean: 0.9 * mean + 0.1 * x.mean(axis=0)}, "monitors": {"bias": error}}
-    return (error**2).mean(), parts, [w, table, mean]
+    loss = (error**2 * (y > 0)).sum() / (y > 0).sum() if masked else (error**2).mean()
+    return loss, parts, [w, table, mean]
 
 
 def fit(name, engine, train, valid, **options):
-    loss, parts, variables = model(options.pop("seed", 0), options.pop("noise", lambda x: x))
+    seed, noise = options.pop("seed", 0), options.pop("noise", lambda x: x)
+    loss, parts, variables = model(seed, noise, name == "ratio")
     settings = {"algo": "adam", "learning_rate": 0.05, **QUIET, **SETTINGS[name]}
-    if name == "lbfgs":
+    if name in ("lbfgs", "lm", "newton"):
         del settings["learning_rate"], parts["updates"]
     opt = downhill.build(
         settings.pop("algo"), loss, comm=options.pop("comm", None), **parts, **engine
@@ -138,6 +143,12 @@ def survey(comm, folder):
         if (rank, epoch) == (1, 3):
             break
     found["break"] = (epoch, w.get_value()[0], sum(size > 100 for size in counting.sizes))
+
+    w, seen = shared(np.zeros(40)), shared(np.zeros(40))
+    mask = dropout(T.ones_like(w))
+    loss = (w * mask + 0 * seen).sum()  # the loss reads it, so it stays with its rank
+    downhill.minimize(loss, algo="sgd", updates={seen: mask}, comm=comm, max_updates=1, **QUIET)
+    found["mask"] = seen.get_value()
 
     for name, lag in (("together", 0), ("apart", 0.3)):
         mpi.PATIENCE_SECONDS = 0.05 if lag else 60

@@ -42,6 +42,7 @@ def test_two_ranks(tmp_path):
     status, output = launch("survey", tmp_path)
     assert status == 0, output
     found, other = (pickle.loads((tmp_path / f"{rank}.pickle").read_bytes()) for rank in (0, 1))
+    assert (found.pop("mask") != other.pop("mask")).sum() > 5
     np.testing.assert_equal(found, other)
     assert output.count("SGD trains") == 1
 
