@@ -7,7 +7,7 @@ from math import ceil
 from typing import Any
 
 from .adaptive import RelativeAdam, RMSProp
-from .analysis import find_squares, is_smooth, multiplies_parameters
+from .analysis import alters_gradient, find_squares, is_smooth, multiplies_parameters
 from .base import Optimizer
 from .constraints import Projection
 from .methods.full_batch import SolverChoice
@@ -54,7 +54,8 @@ def _solver_for(context: RuleContext, options: Mapping[str, Any]) -> SolverChoic
     problem, params = context.builder.problem, context.builder.params
     size = sum(param.get_value(borrow=True).size for param in params)
     if not (problem.residuals or problem.equalities or problem.inequalities):
-        asks_for_a_rule = has_rule_options(options) or options.get("stop_on")
+        skips = options.get("on_nonfinite") == "skip"
+        asks_for_a_rule = has_rule_options(options) or skips or options.get("stop_on")
         if asks_for_a_rule or not _suits_a_solver(context, size):
             return None
     if problem.residuals or size <= _MOST_FOR_LM and problem.ask(find_squares, params):
@@ -72,6 +73,7 @@ def _suits_a_solver(context: RuleContext, size: int) -> bool:
         or problem.state
         or problem.has_twin
         or problem.is_random(problem.loss)
+        or problem.ask(alters_gradient, restrictions.trained)
         or any(map(has_rule_options, restrictions.options))
         or not all(isinstance(projection, Projection) for projection in projections)
     ):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from support import THEANO, T, bowl, dropout, regression, shared, softplus, stream
+from support import THEANO, T, bowl, dropout, lib, regression, shared, softplus, stream
 
 import downhill
 
@@ -54,6 +54,7 @@ def test_the_solver_follows_the_loss():
     [
         {"batch_size": 32},
         {"train_batches": 2},
+        {"on_nonfinite": "skip"},
         {"valid": regression(seed=1)[2]},
         {"algo": "auto", "learning_rate": 0.01},
         {"constraints": {"w": lambda w: w / 2}},
@@ -74,6 +75,14 @@ def test_noise_state_and_networks_get_a_rule():
     if not THEANO:
         assert chosen(T.tanh(x @ W @ shared(np.ones((400, 2)))).mean(), data[0]) == "relativeadam"
     assert chosen(softplus(T.dot(x, W) + shared(np.ones(400))).mean(), data[0]) == "lbfgs"
+
+
+def test_a_gradient_that_is_not_the_derivative_gets_a_rule():
+    w, held = shared([0.2, 0.4]), lib.gradient.disconnected_grad
+    rounded = w + held(T.round(w) - w)
+    assert downhill.minimize(((rounded - [3, -2]) ** 2).sum(), **QUIET).best_loss == 0
+    shifted = w - held(w.max())
+    assert chosen(T.log(T.exp(shifted).sum()) - shifted.mean()) == "lbfgs"
 
 
 def test_a_sum_with_a_penalty_is_never_cut_into_batches():

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..analysis.squares import scaled_sums
+from ..analysis.form import scaled_sums
 from ..engines import Step
 from ..messages import warn
 from ..solvers.covariance import Inverse, inverse_curvature

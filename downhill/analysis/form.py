@@ -14,6 +14,7 @@ from ..graph import Variable
 from .variables import same_graph
 
 _LINEAR = "Add Sub Neg Cast Identity Sum DimShuffle Reshape Flatten Join MakeVector SpecifyShape"
+_GRADIENT_ONLY = "ZeroGrad DisconnectedGrad ConsiderConstant GradClip GradScale"
 _KINKED = "Abs Maximum Minimum Clip Switch Max Min MaxAndArgmax SortOp Pool Sgn Sign Floor Ceil"
 
 
@@ -88,6 +89,21 @@ def is_smooth(loss: Variable, params: Collection[Variable]) -> bool:
         if name in _KINKED.split() and not trained.isdisjoint(inputs):
             return False
     return True
+
+
+def alters_gradient(loss: Variable, params: Collection[Variable]) -> bool:
+    """Whether its gradient may not be its derivative, as with a straight-through estimator.
+
+    The maximum that is taken out of a softmax doesn't count, since it cancels.
+    """
+    library, trained = graph.library_of(loss), depending_on(loss, params)
+    for node in graph.nodes([loss]):
+        if library.operation(node) in _GRADIENT_ONLY.split() and (x := node.inputs[0]) in trained:
+            while x.owner and library.operation(x.owner) == "DimShuffle":
+                x = x.owner.inputs[0]
+            if not (x.owner and library.operation(x.owner) in ("Max", "MaxAndArgmax")):
+                return True
+    return False
 
 
 def multiplies_parameters(loss: Variable, params: Collection[Variable]) -> bool:
