@@ -51,11 +51,6 @@ def literal(values: Sequence[Any], dtype: np.dtype) -> Value:
     return Value("<" + ", ".join(f"{scalar} {text}" for text in texts) + ">", dtype, len(texts))
 
 
-def _is_masked(dtype: np.dtype, lanes: int, valid: int) -> bool:
-    """Vectors this wide mean AVX-512, where one masked move replaces several smaller ones."""
-    return lanes * dtype.itemsize == 64 and valid & (valid - 1) > 0
-
-
 class Function:
     """The body of ``void (i8*** cells, i64 part)``. Each cell holds the address of an array."""
 
@@ -266,9 +261,8 @@ class Function:
     ) -> Value:
         valid = valid or lanes
         stored = np.dtype("int8") if dtype.kind == "b" else dtype
-        if _is_masked(stored, lanes, valid):
-            vector = Value("zeroinitializer", stored, lanes)
-            return self.value(self._masked("load", pointer, vector, valid), vector)
+        if lanes * stored.itemsize == 64 and valid & (valid - 1):
+            return self._masked_load(pointer, Value("zeroinitializer", stored, lanes), valid)
         kind = type_of(stored, valid)
         typed = self.emit(f"bitcast i8* {pointer} to {kind}*")
         x = Value(self.emit(f"load {kind}, {kind}* {typed}, align 1"), stored, valid)
@@ -283,23 +277,20 @@ class Function:
     def store(self, pointer: str, x: Value, valid: int | None = None) -> None:
         if x.dtype.kind == "b":
             x = self.value(f"zext {x} to {type_of(np.dtype('int8'), x.lanes)}", x, "int8")
-        if valid and _is_masked(x.dtype, x.lanes, valid):
-            self.lines.append(self._masked("store", pointer, x, valid))
-            return
         if valid and valid < x.lanes:
             x = self.shuffle(x, range(valid))
         typed = self.emit(f"bitcast i8* {pointer} to {x.type}*")
         self.lines.append(f"store {x}, {x.type}* {typed}, align 1")
 
-    def _masked(self, action: str, pointer: str, x: Value, valid: int) -> str:
-        mask = literal([lane < valid for lane in range(x.lanes)], np.dtype(bool))
-        code = f"v{x.lanes}{'f' if x.dtype.kind == 'f' else 'i'}{8 * x.dtype.itemsize}"
-        typed = self.emit(f"bitcast i8* {pointer} to {x.type}*")
-        args = [(f"{x.type}*", typed), ("i32", "1"), (mask.type, mask.name)]
-        args.insert(len(args) * (action == "load"), (x.type, x.name))
-        function = f"{x.type if action == 'load' else 'void'} @llvm.masked.{action}.{code}.p0{code}"
-        self.declarations.add(f"declare {function}({', '.join(kind for kind, _ in args)})")
-        return f"call {function}({', '.join(map(' '.join, args))})"
+    def _masked_load(self, pointer: str, zeros: Value, valid: int) -> Value:
+        """With AVX-512, one move for several. A masked store would hold up the next row's load."""
+        mask = literal([lane < valid for lane in range(zeros.lanes)], np.dtype(bool))
+        code = f"v{zeros.lanes}{'f' if zeros.dtype.kind == 'f' else 'i'}{8 * zeros.dtype.itemsize}"
+        kind = zeros.type
+        function = f"{kind} @llvm.masked.load.{code}.p0{code}"
+        self.declarations.add(f"declare {function}({kind}*, i32, {mask.type}, {kind})")
+        typed = self.emit(f"bitcast i8* {pointer} to {kind}*")
+        return self.value(f"call {function}({kind}* {typed}, i32 1, {mask}, {zeros})", zeros)
 
     def _name(self) -> str:
         self._count += 1
