@@ -73,6 +73,17 @@ def test_an_exception_reaches_the_user_with_the_state_untouched():
     assert (w.get_value(), count.get_value()) == (512, 2)
 
 
+def test_so_does_one_in_a_loop_and_the_program_runs_again():
+    w, x = shared([1.0]), T.dmatrix()
+    last = loop(lambda row, h: Cube()(h) + row, x, w)[-1]
+    program = NativeProgram(Step(LIBRARY, [x], [], {w: last}))
+    with pytest.raises(KeyError, match="too large"):
+        program.run(Batches([np.full((4, 1), 1.0)], None, ONCE, 1))
+    assert w.get_value() == 1
+    program.run(Batches([np.array([[1.0], [-7], [0], [2]])], None, ONCE, 1))
+    assert w.get_value() == 3
+
+
 def test_operations_of_the_librarys_with_no_translation():
     def build(a):
         values, vectors = LIBRARY.linalg.eigh(T.dot(a, a.T))

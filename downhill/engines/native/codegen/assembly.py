@@ -261,8 +261,6 @@ class Function:
     ) -> Value:
         valid = valid or lanes
         stored = np.dtype("int8") if dtype.kind == "b" else dtype
-        if lanes * stored.itemsize == 64 and valid & (valid - 1):
-            return self._masked_load(pointer, Value("zeroinitializer", stored, lanes), valid)
         kind = type_of(stored, valid)
         typed = self.emit(f"bitcast i8* {pointer} to {kind}*")
         x = Value(self.emit(f"load {kind}, {kind}* {typed}, align 1"), stored, valid)
@@ -281,16 +279,6 @@ class Function:
             x = self.shuffle(x, range(valid))
         typed = self.emit(f"bitcast i8* {pointer} to {x.type}*")
         self.lines.append(f"store {x}, {x.type}* {typed}, align 1")
-
-    def _masked_load(self, pointer: str, zeros: Value, valid: int) -> Value:
-        """With AVX-512, one move for several. A masked store would hold up the next row's load."""
-        mask = literal([lane < valid for lane in range(zeros.lanes)], np.dtype(bool))
-        code = f"v{zeros.lanes}{'f' if zeros.dtype.kind == 'f' else 'i'}{8 * zeros.dtype.itemsize}"
-        kind = zeros.type
-        function = f"{kind} @llvm.masked.load.{code}.p0{code}"
-        self.declarations.add(f"declare {function}({kind}*, i32, {mask.type}, {kind})")
-        typed = self.emit(f"bitcast i8* {pointer} to {kind}*")
-        return self.value(f"call {function}({kind}* {typed}, i32 1, {mask}, {zeros})", zeros)
 
     def _name(self) -> str:
         self._count += 1
