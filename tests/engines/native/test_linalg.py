@@ -91,6 +91,15 @@ def test_stacks_and_structured_solves():
     compare(build, *matrices(6, (3,), stack=(2, 5)))
 
 
+@pytensor_only
+@pytest.mark.parametrize("stack", [(40,), (5, 8), (1, 40)], ids=str)
+def test_one_matrix_for_a_stack_needs_no_stack_of_gradients(stack, plans):
+    rng = np.random.RandomState(0)
+    x, w = rng.randn(*stack, 3, 70), rng.randn(70, 90) / 9
+    compare(with_gradients(lambda x, w: x @ w), x, w)
+    assert plans[-1].size < 10 * w.nbytes
+
+
 def test_a_kalman_filter():
     def build(a, observed):
         def step(y, mean, variance):

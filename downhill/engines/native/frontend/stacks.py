@@ -29,6 +29,11 @@ def _blockwise(context: Context, node: Any, *args: Any) -> Any:
         whole = t.broadcast(as_tensor(x, dtype), stack + x.shape[rank:])
         return t.reshape(whole, (prod(stack), *x.shape[rank:]))
 
+    if name == "Dot" and prod(args[1].shape[:rank]) == 1:  # one matrix for all the rows
+        a, b = (as_tensor(x, node.outputs[0].dtype) for x in args)
+        rows = t.reshape(a, (1, prod(a.shape[:-1]), a.shape[-1]))
+        product = t.dot(rows, t.reshape(b, (1, *b.shape[rank:])))
+        return t.reshape(product, (*a.shape[:-1], b.shape[-1]))
     if name == "Dot":
         a, b = (flat(x, node.outputs[0].dtype) for x in args)
         return t.reshape(t.dot(a, b), (*stack, a.shape[1], b.shape[2]))

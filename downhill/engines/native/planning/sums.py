@@ -42,6 +42,9 @@ def with_better_sums(roots: Sequence[Tensor]) -> list[Tensor]:
             new[x] = t.broadcast(t.summed_products(*new[x].args), x.shape)
         elif found := _as_sum(x):
             (terms, axes), walks = _merged(found, users)
+            if users[terms] == 1 and (total := _sum_of_stack(new[terms], axes)):
+                new[x] = total
+                continue
             better = _contraction(new[terms], axes) or _in_stages(new[terms], axes)
             new[x] = t.gather(better, walks, x.shape) if better else new[x]
     return [new[root] for root in roots]
@@ -62,6 +65,18 @@ def _merged(outer: _Sum, users: Counter) -> tuple[_Sum, Sequence[Walk]]:
     more = [i for i, walk in enumerate(walks) if walk.axis in outer.axes]
     kept = [Walk(0) if i in more else walk for i, walk in enumerate(walks)]
     return _Sum(inner.terms, sorted([*inner.axes, *more])), kept
+
+
+def _sum_of_stack(terms: Tensor, axes: Sequence[int]) -> Tensor | None:
+    """The sum of a stack of products, without the stack. A weight's gradient may be such a sum."""
+    product = terms.args[0] if terms.op == "reshape" else t.whole(terms)
+    if product.op != "dot" or product.shape[1:] != terms.shape[-2:]:
+        return None
+    if list(axes) != [axis for axis, n in enumerate(terms.shape[:-2]) if n > 1]:
+        return None
+    a, b = product.args
+    found = _contraction(t.transpose(a, [0, 1, 2, None]) * t.transpose(b, [0, None, 1, 2]), [0, 2])
+    return found and t.reshape(found, (*[1] * (terms.ndim - 2), *terms.shape[-2:]))
 
 
 def _only_reorders(x: Tensor) -> bool:
