@@ -55,6 +55,12 @@ class Translator:
         for new in self.updates.values():
             if not step.estimates or inputs.intersection(graph.leaves([new], boundary)):
                 self._model.append(new)
+        # The rule may read a test that the outputs hold too, such as whether the loss is finite.
+        made = {x for node in graph.nodes(self._model) for x in node.outputs}
+        read = (x for node in graph.nodes(self.updates.values(), made) for x in node.inputs)
+        self._model += dict.fromkeys(
+            x for x in read if x in made and getattr(x, "dtype", "") == "bool"
+        )
         self._simplified: list[Variable] | None = None
         self._bodies: dict = {}
 

@@ -89,7 +89,8 @@ class LoopPlanner:
         values = [s.value for loop in loops for s in loop.statements if x in s.reads]
         loads = (y for y in t.in_order(values[-1:]) if y.op == "load" and y.attr[0] is x)
         walks = next((load.attr[1] for load in loads), [None] * x.ndim)
-        return sorted(range(x.ndim), key=lambda i: walks[i].steps[:1] if walks[i] else ())
+        outermost = [walk.steps[:1] if walk else () for walk in walks]
+        return sorted(range(x.ndim), key=outermost.__getitem__)
 
     def kernels(self, loop: Loop) -> list[LoopKernel]:
         needed = {

@@ -24,7 +24,7 @@ class Arena:
     """Nothing in it outlasts a step, so the programs that a thread runs can share one."""
 
     def __init__(self, size: int = 0) -> None:
-        self._allocate(size)
+        self.allocate(size)
 
     @staticmethod
     def of_at_least(size: int) -> Arena:
@@ -34,9 +34,9 @@ class Arena:
             arena = Arena()
             _local.arena = weakref.ref(arena)
         if arena.array.size < size:
-            arena._allocate(size)
+            arena.allocate(size)
         return arena
 
-    def _allocate(self, size: int) -> None:
+    def allocate(self, size: int) -> None:
         self.array = aligned_empty([size], np.uint8)
         self.address = self.array.ctypes.data

@@ -1,7 +1,4 @@
-"""Tensors of known shape and dtype, as expressions. Equal expressions are the same object.
-
-`kinds` lists what a tensor can be. Elementwise operations have NumPy's names.
-"""
+"""The node itself, its sources, elementwise operations and views."""
 
 from __future__ import annotations
 
@@ -15,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .kinds import KINDS, LOOP_RESULTS, Kind
+from ..kinds import KINDS, LOOP_RESULTS, Kind
 
 Shape = tuple[int, ...]
 COMPARISONS = frozenset(["less", "less_equal", "equal", "not_equal"])
@@ -240,7 +237,7 @@ def apply(op: str, *operands: Any, dtype: Any = None, attr: Any = None) -> Tenso
     args = [x if isinstance(x, Tensor) else fill(x, common) for x in operands]
     shape = joint_shape(*(x.shape for x in args))
     if shape:  # compute at the smallest shape, and broadcast afterwards
-        args = [_compact(with_rank(x, len(shape))) for x in args]
+        args = [compact(with_rank(x, len(shape))) for x in args]
     dtype = dtype or (BOOL if op in COMPARISONS else common)
     simpler = _simplify(op, args, np.dtype(dtype))
     if simpler is None:
@@ -249,14 +246,14 @@ def apply(op: str, *operands: Any, dtype: Any = None, attr: Any = None) -> Tenso
     return broadcast(simpler, shape)
 
 
-def _compact(x: Tensor) -> Tensor:
+def compact(x: Tensor) -> Tensor:
     if x.op == "fill":
         return Tensor("fill", (), (1,) * x.ndim, x.dtype, x.attr)
     return x.args[0] if x.op == "broadcast" else x
 
 
-_IDENTITIES = {"add": 0, "multiply": 1, "bitwise_or": 0}
-_RIGHT_IDENTITIES = {**_IDENTITIES, "subtract": 0, "divide": 1}
+IDENTITIES = {"add": 0, "multiply": 1, "bitwise_or": 0}
+_RIGHT_IDENTITIES = {**IDENTITIES, "subtract": 0, "divide": 1}
 
 
 def _simplify(op: str, args: list[Tensor], dtype: np.dtype) -> Tensor | None:
@@ -265,7 +262,7 @@ def _simplify(op: str, args: list[Tensor], dtype: np.dtype) -> Tensor | None:
         return args[1] if values[0] else args[2]
     if values[-1] is not None and values[-1] == _RIGHT_IDENTITIES.get(op):
         return args[0]
-    if values[0] is not None and values[0] == _IDENTITIES.get(op):
+    if values[0] is not None and values[0] == IDENTITIES.get(op):
         return args[1]
     if op == "quotient" and None not in values and values[1] > 0:
         return fill((values[0] - np.fmod(*values)) // values[1], dtype)
@@ -308,15 +305,8 @@ def broadcast(x: Tensor, shape: Sequence[int]) -> Tensor:
         raise ValueError(f"an array of shape {x.shape} doesn't broadcast to {shape}")
     if x.op == "fill":
         return Tensor("fill", (), shape, x.dtype, x.attr)
-    x = _compact(with_rank(x, len(shape)))
+    x = compact(with_rank(x, len(shape)))
     return x if x.shape == shape else Tensor("broadcast", (x,), shape, x.dtype)
-
-
-def without_repeats(x: Tensor, axes: Iterable[int]) -> Tensor:
-    """`x` with size 1 along those of `axes` where it is only broadcast."""
-    compact = _compact(x).shape
-    shape = [compact[axis] if axis in axes else n for axis, n in enumerate(x.shape)]
-    return broadcast(_compact(x), shape)
 
 
 def gather(
@@ -363,21 +353,6 @@ def as_walk(index: Tensor) -> Walk | None:
     return Walk(start, steps[axes[0]], axes[0]) if len(axes) == 1 else None
 
 
-def scatter(
-    mode: str,
-    x: Tensor,
-    values: Tensor,
-    walks: Sequence[Walk | None],
-    indices: Sequence[Tensor] = (),
-) -> Tensor:
-    """`mode` is ``'add'`` or ``'set'``. Elements are taken in row-major order, so the last wins."""
-    if not values.size:
-        return x
-    return Tensor(
-        "scatter", (x, cast(values, x.dtype), *indices), x.shape, x.dtype, (mode, tuple(walks))
-    )
-
-
 def transpose(x: Tensor, order: Sequence[int | None]) -> Tensor:
     """Reorder axes. None adds an axis of size 1, and axes left out must have size 1."""
     order = list(order)
@@ -390,142 +365,6 @@ def transpose(x: Tensor, order: Sequence[int | None]) -> Tensor:
     return gather(x, walks, shape)
 
 
-def reshape(x: Tensor, shape: Sequence[int]) -> Tensor:
-    shape = tuple(shape)
-    if prod(shape) != x.size:
-        raise ValueError(f"can't reshape an array of shape {x.shape} to {shape}")
-    if x.op == "fill" or not x.size:
-        return fill(x.value if x.op == "fill" else 0, x.dtype, shape)
-    long_axes = [axis for axis, n in enumerate(x.shape) if n != 1]
-    if [x.shape[axis] for axis in long_axes] == [n for n in shape if n != 1]:
-        return transpose(x, [None if n == 1 else long_axes.pop(0) for n in shape])
-    if x.op == "source" and (found := reshaped_source(x, shape)):
-        return found
-    base = x.args[0] if x.op == "gather" and x.is_view else x
-    if base.op == "result":
-        memory = base.attr if base is x else viewed(base.attr, x.attr, x.ndim)
-        steps = zip(memory.strides, row_major(x.shape, x.dtype.itemsize), x.shape)
-        if all(found == wanted or n == 1 for found, wanted, n in steps):
-            memory = memory._replace(strides=row_major(shape, x.dtype.itemsize))
-            return Tensor("result", base.args, shape, x.dtype, memory)
-    if x.op == "reshape" or whole(x) is not x:
-        return reshape(x.args[0], shape)
-    return Tensor("reshape", (x,), shape, x.dtype)
-
-
-def reshaped_source(x: Tensor, shape: Shape) -> Tensor | None:
-    if x.attr.strides != row_major(x.shape, x.dtype.itemsize):
-        return None
-    memory = x.attr._replace(strides=row_major(shape, x.dtype.itemsize))
-    return source(memory, shape, x.dtype, *x.args)
-
-
-def whole(x: Tensor) -> Tensor:
-    """What `x` is a view of, if it only adds or drops axes of size 1, and otherwise `x`."""
-    if x.op != "gather" or not x.is_view or x.size != x.args[0].size:
-        return x
-    moving = [walk for walk in x.attr if walk.axis is not None]
-    in_order = moving == [Walk(0, 1, axis) for axis, n in enumerate(x.shape) if n > 1]
-    return x.args[0] if in_order else x
-
-
-def viewed(memory: Memory, walks: Sequence[Walk], ndim: int) -> Memory:
-    """Where a view of an array in this `memory` is."""
-    pairs = list(zip(walks, memory.strides))
-    strides = [sum(w.step * k for w, k in pairs if w.axis == axis) for axis in range(ndim)]
-    offset = memory.offset + sum(w.start * k for w, k in pairs)
-    return memory._replace(strides=tuple(strides), offset=offset)
-
-
-def flip(x: Tensor, axis: int) -> Tensor:
-    walks = [Walk(n - 1, -1, i) if i == axis else Walk(0, 1, i) for i, n in enumerate(x.shape)]
-    return gather(x, walks, x.shape)
-
-
-def part(x: Tensor, axis: int, start: int, length: int) -> Tensor:
-    shape = [length if i == axis else n for i, n in enumerate(x.shape)]
-    return gather(x, walks_from(x.ndim, axis, start), shape)
-
-
-def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
-    if len({(x.shape[:axis], x.shape[axis + 1 :]) for x in parts}) > 1:
-        raise ValueError(f"can't join arrays of shapes {[x.shape for x in parts]} on axis {axis}")
-    shape, dtype = list(parts[0].shape), parts[0].dtype
-    shape[axis] = sum(x.shape[axis] for x in parts)
-    flat = (x.args if x.op == "join" and x.attr == axis else [x] for x in parts)
-    parts = _with_fills_merged([x for some in flat for x in some if x.shape[axis]], axis)
-    if 0 in shape:
-        return fill(0, dtype, shape)
-    return parts[0] if len(parts) == 1 else Tensor("join", parts, shape, dtype, axis)
-
-
-def _with_fills_merged(parts: Sequence[Tensor], axis: int) -> list[Tensor]:
-    merged: list[Tensor] = []
-    for x in parts:
-        if merged and x.op == merged[-1].op == "fill" and x.attr == merged[-1].attr:
-            length = merged.pop().shape[axis] + x.shape[axis]
-            x = fill(x.value, x.dtype, (*x.shape[:axis], length, *x.shape[axis + 1 :]))
-        merged.append(x)
-    return merged
-
-
 def pieces(join: Tensor) -> Iterator[tuple[int, Tensor]]:
     """Where each argument of a join starts, and the argument."""
     return zip(accumulate((x.shape[join.attr] for x in join.args), initial=0), join.args)
-
-
-def corner(walks: Sequence[Walk | None], shape: Shape) -> list[int] | None:
-    """Where a part of this `shape` starts, if the walks take a plain run along each axis."""
-    steps = (
-        walk is not None and (walk[1:] == (1, axis) or (n == 1 and walk.axis in (None, axis)))
-        for axis, (walk, n) in enumerate(zip(walks, shape))
-    )
-    is_run = len(walks) == len(shape) and 0 not in shape and all(steps)
-    return [walk.start for walk in walks if walk] if is_run else None
-
-
-def walks_from(ndim: int, axis: int, start: int) -> list[Walk]:
-    return [Walk(start * (i == axis), 1, i) for i in range(ndim)]
-
-
-# Longer ones are taken in float64. The libraries do that for sums, but leave products to BLAS.
-LONGEST_SUM, LONGEST_DOT = 512, 4096
-
-
-def reduce(op: str, x: Tensor, axes: Iterable[int], longest: int = LONGEST_SUM) -> Tensor:
-    """Combine along `axes` by ``add``, ``multiply``, ``maximum`` or ``minimum``, keeping them."""
-    axes = tuple(sorted({axis % x.ndim for axis in axes if x.shape[axis] != 1}))
-    shape = [1 if axis in axes else n for axis, n in enumerate(x.shape)]
-    if not axes:
-        return x
-    if not x.size:
-        if x.dtype == BOOL:
-            return fill(op in ("minimum", "multiply"), BOOL, shape)
-        if op not in _IDENTITIES and 0 not in shape:
-            raise ValueError(f"an array of shape {x.shape} has no {op}")
-        return fill(_IDENTITIES.get(op, 0), x.dtype, shape)
-    wide = x.dtype
-    long = x.size // prod(shape) > longest
-    if x.dtype == BOOL:
-        wide = np.dtype("int32")
-    elif x.dtype == "float32" and (op == "multiply" or (op == "add" and long)):
-        wide = np.dtype("float64")
-    return cast(Tensor("reduce", (cast(x, wide),), shape, wide, (op, axes)), x.dtype)
-
-
-def dot(a: Tensor, b: Tensor) -> Tensor:
-    """Stacked matrix products of arrays of rank 3."""
-    (_, rows, inner), (_, other, columns) = a.shape, b.shape
-    if inner != other:
-        raise ValueError(f"can't multiply matrices of shapes {a.shape[1:]} and {b.shape[1:]}")
-    (count,) = np.broadcast_shapes(a.shape[:1], b.shape[:1])
-    if a.dtype.kind != "f" or 0 in (count, rows, inner, columns):
-        return summed_products(a, b)
-    stacks = broadcast(a, (count, rows, inner)), broadcast(b, (count, inner, columns))
-    return Tensor("dot", stacks, (count, rows, columns), a.dtype)
-
-
-def summed_products(a: Tensor, b: Tensor) -> Tensor:
-    """What `dot` gives, as elementwise work and a sum."""
-    products = transpose(a, [0, 1, 2, None]) * transpose(b, [0, None, 1, 2])
-    return transpose(reduce("add", products, [2], LONGEST_DOT), [0, 1, 3])
