@@ -22,6 +22,9 @@ from .unbounded import Unbounded
 
 # A mode on the bound of a constrained variable is infinitely far away, and that is no fault.
 _ON_A_BOUND = r"the loss has no minimum: it only levels out as (\S+__(\[[\d, ]+\])?,? )+move"
+# Among kinks, the density can creep up for ever. PyMC stops at this many iterations too, and far
+# sooner for want of progress.
+_LIMITS = {"max_updates": 15_000, "min_improvement": 1e-7, "patience": 20}
 _WITHOUT_LIMIT = "the loss falls without limit"
 _NO_MAXIMUM = (
     "the density has no maximum: it grows without limit along {}, as it does in the funnel "
@@ -39,15 +42,16 @@ def find_mode(
         value.set_value(start[name])
     params = {name: values[name] for name in free}
     unbounded = Unbounded(params, density.transformed, partial(density.jacobian_slopes, values))
-    options = {"algo": "lbfgs", **with_callback(options, unbounded)}
+    limits = {} if jacobian or "algo" in options else _LIMITS
+    given = {"algo": "lbfgs", **limits, **with_callback(options, unbounded)}
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", RuntimeWarning)
         try:
-            result = minimize(loss, params=list(params.values()), **options)
+            result = minimize(loss, params=list(params.values()), **given)
         except FloatingPointError:
             density.explain_bad_start(start)
             raise
-    unbounded.look(result.optimizer, result.stop_reason in ("stalled", "diverged"))
+    unbounded.look(result.optimizer, result.stop_reason in ("stalled", "diverged", "patience"))
     mode, runaway = {name: value.get_value() for name, value in values.items()}, unbounded.name
     if not runaway and any(_WITHOUT_LIMIT in str(warning.message) for warning in caught):
         runaway = max(free, key=lambda name: abs(mode[name] - start[name]).max(initial=0))
@@ -56,6 +60,8 @@ def find_mode(
         if jacobian:
             raise ValueError(_NO_MAXIMUM.format(runaway))
         warn(_NO_MAXIMUM.format(runaway), RuntimeWarning)
+    elif result.stop_reason == "max_updates" and "max_updates" not in options:
+        warn("the density is still rising after many iterations; raise max_updates", RuntimeWarning)
     for warning in caught:
         explained = runaway and warning.category is RuntimeWarning
         if not explained and not re.match(_ON_A_BOUND, str(warning.message)):
