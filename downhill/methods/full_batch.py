@@ -203,7 +203,10 @@ class FullBatch(Method):
             solver: Solver = Lagrangian(objective, self._memory, choice.make)
         else:
             solver = choice.make(objective, self._memory)
+        earlier = self._memory.get("loss")
         self._start(solver, graphs.layout.read(self._memory.get("x")).copy())
+        if earlier is not None and earlier[0] != solver.point.monitors[0]:
+            self.ending = None  # a checkpoint had converged, but to another objective
         self.engine = graphs.values.program.engine
         if not self.feed.repeatable:
             first, again = solver.point.loss, objective(solver.point.x).loss
@@ -223,4 +226,5 @@ class FullBatch(Method):
 
     def _keep(self, solver: Solver) -> None:
         self._memory["x"] = solver.point.x  # with more digits than float32 parameters hold
+        self._memory["loss"] = np.array(solver.point.monitors[:1])
         self._objective.graphs.layout.write(solver.point.x)

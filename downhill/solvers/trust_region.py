@@ -84,11 +84,7 @@ class TrustRegion(Solver):
                 x = box.clip(here.x + step.move)
                 fall = model.fall_for(x - here.x)
             if not (step.fall > self._precision * abs(here.loss) and (x != here.x).any()):
-                outcome = self._verdict(model)
-                if outcome is STALLED and self.objective.gauss_newton and not self._numbers[_WHOLE]:
-                    self._numbers[[_WHOLE, _COUNT, _RADIUS]] = 1, 0, 0
-                    return 0.0
-                return self._end(outcome, model)
+                return self._end(self._verdict(model), model)
             trial = self.objective(x) if fall > 0 else here
             ratio = (here.loss - trial.loss) / fall if fall > 0 else -1
             if not (isfinite(ratio) and isfinite(trial.gradient.sum())):
@@ -158,8 +154,16 @@ class TrustRegion(Solver):
         if isinstance(model, IterativeModel) and model.newton is None:
             model.within(1e150)
         if not is_negligible(self.objective, self._here, model):
-            return STALLED
+            explained = judged(self.objective, self._here, self._origin, None)
+            return STALLED if explained is CONVERGED else explained
         return judged(self.objective, self._here, self._origin, model)
+
+    def _needs_whole_hessian(self, outcome: Outcome, model: Model | None) -> bool:
+        """Where the Gauss-Newton part is singular, it can't tell a minimum from a saddle."""
+        if not self.objective.gauss_newton or self._numbers[_WHOLE]:
+            return False
+        singular = isinstance(model, DenseModel) and model.condition > self._precision**-1.75
+        return outcome is STALLED or (singular and outcome is CONVERGED and self._here.loss > 0)
 
     def _move_to(self, point: Point) -> None:
         """A later attempt shows only once it has done as well as the earlier ones."""
@@ -170,6 +174,9 @@ class TrustRegion(Solver):
     def _end(self, outcome: Outcome, model: Model | None = None) -> float:
         """End this attempt, and with it the search unless there is a doubt and another to make."""
         numbers, best, here = self._numbers, self.point, self._here
+        if self._needs_whole_hessian(outcome, model):
+            numbers[[_WHOLE, _COUNT, _RADIUS]] = 1, 0, 0
+            return 0.0
         if lower := off_the_plateau(self.objective, here, model):
             numbers[_RADIUS] = 0
             self._move_to(lower)

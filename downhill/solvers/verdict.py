@@ -19,6 +19,7 @@ _NO_MINIMUM = (
     "separates its data; add a penalty, a prior or bounds"
 )
 _PLATEAU = "{} ran off to where the loss is flat, which is no minimum; start nearer, or add bounds"
+_SADDLE = "the gradient is zero at a saddle, as when all weights are 0; start from random ones"
 _FAR = 1e3  # times a parameter's first size
 
 
@@ -46,6 +47,8 @@ def noise(objective: Objective, point: Point) -> float:
 
 def judged(objective: Objective, point: Point, origin: np.ndarray, model: object) -> Outcome:
     """For a point whose gradient is negligible, as it also is far along a slope that levels out."""
+    if not point.gradient.any() and _falls_nearby(objective, point):
+        return Outcome("stalled", _SADDLE)
     moves = [point.x - origin]
     if isinstance(model, DenseModel):
         parts = model.parts_of(moves[0])
@@ -59,6 +62,14 @@ def judged(objective: Objective, point: Point, origin: np.ndarray, model: object
     if abs(growth).max() > _FAR and is_on_a_plateau(objective, point, model):
         return _blaming(objective, _PLATEAU, growth)
     return CONVERGED
+
+
+def _falls_nearby(objective: Objective, point: Point) -> bool:
+    """Without a gradient, a model that is made from products with it sees no curvature at all."""
+    rng, sizes = np.random.RandomState(0), objective.precision**0.2 * np.maximum(abs(point.x), 1)
+    nearby = (objective.inside(point.x + sizes * rng.randn(len(sizes))) for _ in range(12))
+    lower = point.loss - 1e3 * objective.precision * abs(point.loss)
+    return bool(point.loss) and any(objective(x).loss < lower for x in nearby)
 
 
 def _blaming(objective: Objective, complaint: str, weights: np.ndarray) -> Outcome:

@@ -57,10 +57,27 @@ def test_a_separated_logit_has_not_converged(algo, partly):
     assert result.stop_reason == "stalled"
 
 
-def test_newton_leaves_a_saddle():
+@pytest.mark.parametrize("algo", SOLVERS)
+def test_a_saddle_is_left(algo):
     w = shared([0.0, 0.0])
-    result = train(w[0] ** 2 + (w[1] ** 2 - 1) ** 2, algo="newton")
-    assert result[1]["loss"] < 1e-20
+    assert train(w[0] ** 2 + (w[1] ** 2 - 1) ** 2, algo=algo).best_loss < 1e-20
+    w.set_value(np.zeros(2))
+    assert train((w[0] * w[1] - 3) ** 2, algo=algo).best_loss < 1e-20
+
+
+@pytest.mark.parametrize("algo", SOLVERS)
+def test_a_large_saddle_has_not_converged(algo):
+    u, v = shared(np.zeros(300)), shared(np.zeros(300))
+    with pytest.warns(RuntimeWarning, match="saddle"):
+        assert train(((u * v - 1) ** 2).sum(), algo=algo).stop_reason == "stalled"
+
+
+@pytest.mark.parametrize("algo", SOLVERS)
+def test_a_converged_checkpoint_goes_on_with_other_data(algo, tmp_path):
+    w, loss, (X, y) = regression()
+    train(loss, [X, y], algo=algo, checkpoint=tmp_path / "run")
+    train(loss, [-X, y], algo=algo, checkpoint=tmp_path / "run")  # the same loss at the start
+    assert_allclose(w.get_value(), [-1, 2, -3])
 
 
 @pytest.mark.parametrize("algo", ["lm", "newton"])
