@@ -163,7 +163,7 @@ class TrustRegion(Solver):
         if not self.objective.gauss_newton or self._numbers[_WHOLE]:
             return False
         singular = isinstance(model, DenseModel) and model.condition > self._precision**-1.75
-        return outcome is STALLED or (singular and outcome is CONVERGED and self._here.loss > 0)
+        return outcome is STALLED or (singular and self._here.loss > 0)
 
     def _move_to(self, point: Point) -> None:
         """A later attempt shows only once it has done as well as the earlier ones."""
