@@ -248,7 +248,7 @@ def test_batch_normalization_needs_no_rewrites(monkeypatch):
         scaled = centred / T.sqrt((centred**2).mean((0, 1, 2)) + 1e-5) * gain
         return T.maximum(scaled + 0.1, 0)[:, ::2]
 
-    monkeypatch.setattr(graph.library_of(T.dvector()), "simplify", None)
+    monkeypatch.setattr(type(graph.library_of(T.dvector())), "simplify", None)
     rng = np.random.RandomState(0)
     compare(with_gradients(build), rng.randn(9, 20, 19, 37), rng.randn(37))
 
