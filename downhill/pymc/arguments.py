@@ -14,6 +14,10 @@ _OUR_NAMES = {
     **dict.fromkeys(["maxeval", "maxiter"], "max_updates"),
     **{"initvals": "start", "progressbar": "progress", "n": "max_steps"},
 }
+_SCIPY_METHODS = {
+    **dict.fromkeys(["l-bfgs-b", "bfgs"], "lbfgs"),
+    **dict.fromkeys(["newton-cg", "trust-exact", "trust-krylov", "trust-ncg"], "newton"),
+}
 _ADVICE = {
     "method": "choose among downhill's solvers with algo='lbfgs' or 'newton'",
     "obj_optimizer": "name the rule and its options, as in algo='adam', learning_rate=0.01",
@@ -28,6 +32,8 @@ def our_spelling(start: Any, random_seed: Any, **options: Any) -> dict[str, Any]
     named = {"start": start, "random_seed": random_seed}
     ours = {name: value for name, value in named.items() if value is not None}
     for name, value in options.items():
+        if name == "method" and str(value).lower() in _SCIPY_METHODS:
+            name, value = "algo", _SCIPY_METHODS[value.lower()]
         if name in _ADVICE:
             raise TypeError(f"downhill.pymc doesn't take {name} here; {_ADVICE[name]}")
         own = _OUR_NAMES.get(name, name)

@@ -14,6 +14,7 @@ from pymc.logprob.basic import transformed_conditional_logp
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
 
 from .. import graph
+from ..data.values import assign
 from ..functional import function
 from ..graph import Variable
 from ..methods.layout import Layout
@@ -86,22 +87,30 @@ class Density:
         overrides = {name: given[name] for name in names if name in given}
         seed = next_seed(rng)
         point = self.kept("start", lambda: self._starter({}))(seed)
-        for name in overrides:
-            shape = point[priors.get(name, name)].shape
-            if name in point and np.shape(given[name]) not in (shape, ()):
-                raise ValueError(
-                    f"start: {name} has the shape {np.shape(given[name])}, not {shape}"
-                )
-            if (
-                name in point
-                and not isinstance(given[name], str)
-                and not graph.is_variable(given[name])
-            ):
-                overrides[name] = np.broadcast_to(given[name], shape)
-        point = self._starter(overrides)(seed) if overrides else point
+        point = self._start_with(overrides, point, seed) if overrides else point
         for name in jittered:
             point[name] += rng.uniform(-1, 1, point[name].shape)
         return point
+
+    def _start_with(self, overrides: Mapping[str, Any], usual: Point, seed: int) -> Point:
+        """Numbers go in shared variables, so that other numbers need no new function."""
+        if any(isinstance(x, str) or graph.is_variable(x) for x in overrides.values()):
+            return self._starter(overrides)(seed)
+        arrays, examples = {}, self.values_at(usual)
+        for name, value in overrides.items():
+            shape = examples[name].shape
+            if np.shape(value) not in (shape, ()):
+                raise ValueError(f"start: {name} has the shape {np.shape(value)}, not {shape}")
+            arrays[name] = np.full(shape, value, examples[name].dtype)
+
+        def make() -> tuple[dict[str, Variable], Callable[[int], Point]]:
+            like = {name: self.library.constant(x, x.dtype.name) for name, x in arrays.items()}
+            holders = {name: self.library.shared(x, like=like[name]) for name, x in arrays.items()}
+            return holders, self._starter(holders)
+
+        holders, starter = self.kept(("start", *arrays, shapes_of(arrays)), make)
+        assign(holders, arrays)
+        return starter(seed)
 
     def _starter(self, overrides: Mapping[str, Any]) -> Callable[[int], Point]:
         """PyMC's own function for this would wait for a C compiler, in some models."""

@@ -42,7 +42,7 @@ def find_mode(
         value.set_value(start[name])
     params = {name: values[name] for name in free}
     unbounded = Unbounded(params, density.transformed, partial(density.jacobian_slopes, values))
-    limits = {} if jacobian or "algo" in options else _LIMITS
+    limits = {} if jacobian or options.get("algo", "lbfgs") != "lbfgs" else _LIMITS
     given = {"algo": "lbfgs", **limits, **with_callback(options, unbounded)}
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", RuntimeWarning)
@@ -77,7 +77,9 @@ def _problem(density: Density, start: Point, jacobian: bool) -> tuple[dict, Vari
     loss = density.loss(values, jacobian)
     # One with a flat prior that nothing depends on stays at its start.
     reached = reached_by_gradient(loss)
-    return values, sum((0 * x.sum() for x in values.values() if x not in reached), loss)
+    loss = sum((0 * x.sum() for x in values.values() if x not in reached), loss)
+    # A density is a total even if a term is a mean, so `covariance` mustn't look inside for one.
+    return values, loss.copy()
 
 
 def laplace(

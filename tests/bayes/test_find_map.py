@@ -53,10 +53,10 @@ def test_it_returns_what_pymc_does(model):
 
 
 def test_it_follows_new_data_and_compiles_nothing(model, compiled):
-    find_MAP(model)
+    earlier = find_MAP(model, find_MAP(model))
     compiled.clear()
     pm.set_data({"data": 2 * Y}, model=model)
-    found = find_MAP(model)
+    found = find_MAP(model, earlier, method="L-BFGS-B")
     np.testing.assert_array_equal(model["data"].get_value(), 2 * Y)
     pm.set_data({"data": Y}, model=model)
     np.testing.assert_allclose([found["mean"], found["scale"]], scipys_mode(2 * Y), rtol=1e-6)
@@ -165,7 +165,7 @@ def test_an_impossible_start_names_its_term():
         ({"start": {"men": 0}}, ValueError, "men isn't a free variable; choose from mean, scale"),
         ({"start": [0, 1]}, TypeError, "start must be a dict"),
         ({"start": {"mean": [0, 1]}}, ValueError, r"start: mean has the shape \(2,\)"),
-        ({"method": "BFGS"}, TypeError, "algo='lbfgs'"),
+        ({"method": "Powell"}, TypeError, "algo='lbfgs'"),
         ({"maxeval": 1, "max_updates": 1}, TypeError, "given twice"),
         ({"model": "L-BFGS-B"}, TypeError, "must be a PyMC model"),
     ],

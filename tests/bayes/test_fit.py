@@ -84,6 +84,12 @@ def test_minibatches_whose_size_is_written_into_the_model():
         assert_near(fit(), "mean", Y.mean(), 0.1)
 
 
+def test_a_term_may_be_a_mean():
+    with pm.Model():
+        pm.Potential("fit", -((np.arange(9) - pm.Flat("x")) ** 2).mean() / 2)
+        assert_near(fit(method="laplace"), "x", 4, 1)
+
+
 def test_a_funnel_has_a_mean_field_but_no_mode():
     """Neal's. The best mean field has means of 0, and a variance of 1 / (1/9 + 10/2) for v."""
     with pm.Model():
