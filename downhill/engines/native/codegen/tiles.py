@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,17 +25,16 @@ def first_element(f: Function, load: Tensor) -> str:
 def tall_or_short(
     f: Function, tile: Integer, tiles: int, rows: int, body: Callable[[Integer, int], None]
 ) -> None:
-    """Call `body` with a tile's first row and its height. The later tiles may be one row short."""
-    height = -(-rows // tiles)
-    tall = rows - tiles * (height - 1)
+    """Call `body` with a tile's first row and its height. Heights differ by at most one.
 
-    def full() -> None:
-        body(f.linear(0, (tile, height)), height)
-
-    if tall == tiles:
-        full()
-    else:
-        f.if_less(tile, tall, full, lambda: body(f.linear(tall, (tile, height - 1)), height - 1))
+    The tall ones are spread evenly, so that threads get the rows that they get in other kernels.
+    """
+    low = rows // tiles
+    if rows == low * tiles:
+        return body(f.linear(0, (tile, low)), low)
+    first, rest = f.divide(f.linear(0, (tile, rows)), tiles)
+    short, tall = (partial(body, first, height) for height in (low, low + 1))
+    f.if_less(rest, tiles - rows % tiles, short, tall)
 
 
 class Panels(NamedTuple):

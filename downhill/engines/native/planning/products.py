@@ -133,6 +133,9 @@ def plan_product(
     if prepacked and tiles >= machine.threads and inner * columns * item <= _SHARED_BYTES:
         split = "rows"  # as the elementwise work around it is, so no thread reads another's rows
     parts = machine.parts(stack * cycles(rows, columns, right, prepacked), units[split])
+    if split == "rows":  # the same number of tiles for each part
+        tiles = min(rows, ceil(tiles / parts) * parts)
+        height = ceil(rows / tiles)
     own_tiles = ceil(tiles / parts) if split == "rows" else tiles
     packed = per_block * width * (pack_right and not prepacked) + own_tiles * height * pack_left
     scratch = ceil(depth * packed * item / ALIGNMENT) * ALIGNMENT
