@@ -167,7 +167,7 @@ class TensorBoard:
     changes_nothing = True
 
     def __init__(self, directory: str | os.PathLike) -> None:
-        require("tensorboardX", "TensorBoard", "tensorboard")
+        require("tensorboardX", "TensorBoard")
         self.directory = os.fspath(directory)
         self._writer: Any = None
 

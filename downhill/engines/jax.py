@@ -16,7 +16,7 @@ from ..extras import require
 from .program import Program, Step, Unsupported
 from .residence import DeviceValues, resident
 
-require("jax", "engine='jax'", "jax")
+require("jax", "engine='jax'")
 
 import jax  # noqa: E402
 import jax.numpy as jnp  # noqa: E402

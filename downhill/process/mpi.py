@@ -28,7 +28,7 @@ _STILL_IN_USE: list[Any] = []  # requests that nobody waits for, whose buffers M
 def ranks_of(comm: Any, clock: Clock) -> Ranks:
     if comm is None:
         return Ranks(clock)
-    require("mpi4py", "comm=", "mpi")
+    require("mpi4py", "comm=")
     from mpi4py import MPI
 
     if not isinstance(comm, MPI.Intracomm):

@@ -40,7 +40,7 @@ def find_MAP(
         random_seed: For `jitter`, and for initial values that are drawn from the prior.
         options: Those of :func:`downhill.minimize`.
     """
-    require("pymc", "downhill.pymc", "pymc")
+    require("pymc", "downhill.pymc")
     from .arguments import as_generator, our_spelling
     from .density import density_of
     from .mode import find_mode
@@ -78,7 +78,7 @@ def fit(
         random_seed: The same seed gives the same fit, and the same draws from it.
         options: Those of :func:`downhill.minimize`.
     """
-    require("pymc", "downhill.pymc", "pymc")
+    require("pymc", "downhill.pymc")
     from .advi import advi
     from .arguments import as_generator, our_spelling
     from .density import density_of

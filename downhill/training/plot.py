@@ -12,7 +12,7 @@ from ..extras import require
 def plot(history: list[dict[str, float]], best_epoch: int, best_loss: float, ax: Any = None) -> Any:
     """Draw the losses by epoch on Matplotlib axes, new ones by default, and return the axes."""
     if ax is None:
-        require("matplotlib", "plot", "plot")
+        require("matplotlib", "plot")
         import matplotlib.pyplot as plt
 
         _, ax = plt.subplots(layout="constrained")
