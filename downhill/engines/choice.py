@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
@@ -27,6 +27,8 @@ class Engine:
 
     name: str = "auto"
     mode: Any = None
+    # Python would repeat a warning, since the libraries reset its record of those already shown.
+    _warned_of: set[str] = field(default_factory=set, init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         if self.name not in ENGINES:
@@ -54,7 +56,7 @@ class Engine:
             from .jax import JaxProgram
 
             return JaxProgram(step)
-        return _NativeFirst(step, purpose, insist=self.name == "native")
+        return _NativeFirst(step, purpose, self.name == "native", self._warned_of)
 
 
 @cache
@@ -73,7 +75,8 @@ def _native_obstacle() -> str | None:
 class _NativeFirst(Program):
     """The native engine, until it meets what it can't run. Only a batch's shapes can show that."""
 
-    def __init__(self, step: Step, purpose: str, insist: bool) -> None:
+    def __init__(self, step: Step, purpose: str, insist: bool, warned_of: set[str]) -> None:
+        self._warned_of = warned_of
         self._step, self._purpose, self._insist = step, purpose, insist
         self._announced: Sequence[str] | None = None
         self.engine = "native"
@@ -121,12 +124,13 @@ class _NativeFirst(Program):
             ) from None
         _log.info("%s runs on the library engine: the native one %s", self._purpose, problem)
         mode = None
-        if unloadable:
+        if unloadable and problem not in self._warned_of:
+            self._warned_of.add(problem)
             warn(
                 f"the native engine {problem}, so the slower library engine takes its place; "
                 "engine='library' asks for that without this warning",
                 RuntimeWarning,
             )
-            if self._step.library.name == "pytensor" and not runs_generated_code():
-                mode = "CVM"  # its default back end, Numba, would fail as we did
+        if unloadable and self._step.library.name == "pytensor" and not runs_generated_code():
+            mode = "CVM"  # its default back end, Numba, would fail as we did
         self._program, self.engine = LibraryProgram(self._step, mode), "library"
