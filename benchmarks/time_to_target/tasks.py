@@ -119,6 +119,6 @@ TASKS = {
         digits, layers(64, 64, 32, 8, 32, 64, 64), reconstruction, 128, 700, 0.0125
     ),
     "factorization": Task(photograph, tables, completion, 1024, 40, 0.092),
-    "convolutional": Task(mnist, filters, convolutional, 64, 15, 0.175),
+    "convolutional": Task(mnist, filters, convolutional, 64, 15, 0.2),
     "recurrent": Task(mnist, gates, recurrent, 64, 30, 0.17),
 }
