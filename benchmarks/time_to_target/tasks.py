@@ -120,5 +120,5 @@ TASKS = {
     ),
     "factorization": Task(photograph, tables, completion, 1024, 40, 0.092),
     "convolutional": Task(mnist, filters, convolutional, 64, 15, 0.2),
-    "recurrent": Task(mnist, gates, recurrent, 64, 30, 0.17),
+    "recurrent": Task(mnist, gates, recurrent, 64, 30, 0.2),
 }
