@@ -89,10 +89,8 @@ def _suits_a_solver(context: RuleContext, size: int) -> bool:
 
 
 def _stopping(context: RuleContext) -> dict[str, Any]:
-    problem, batches = (
-        context.builder.problem,
-        context.builder.workload.batches or _STEPS_PER_VALIDATION,
-    )
+    problem, workload = context.builder.problem, context.builder.workload
+    batches = workload.batches or _STEPS_PER_VALIDATION
     return {
         "validate_every": ceil(_STEPS_PER_VALIDATION / batches),
         "anneal": 0.5,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 from .auto import has_rule_options
@@ -49,6 +50,8 @@ def minimize(
     `batch_size`, `shuffle` and `axis` are as for :class:`Dataset`, and the rest as for
     :class:`Optimizer`.
     """
+    if isinstance(options.get("groups"), Iterator):  # they are read twice
+        options["groups"] = list(options["groups"])
     algo = _default_algo(options) if algo is None else algo
     shaping = {
         name: options.pop(name) for name in keywords(rule_named(algo), "__init__") & {*options}

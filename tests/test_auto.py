@@ -103,6 +103,14 @@ def test_an_option_of_a_rule_keeps_rmsprop(options):
     assert chosen(*regression()[1:], **options) == "rmsprop"
 
 
+def test_groups_from_a_generator_are_kept():
+    w, loss, data = regression()
+    b = shared(1)
+    downhill.minimize(loss + b * b, data, groups=({"params": p, "frozen": True} for p in [b]))
+    assert b.get_value() == 1
+    assert_allclose(w.get_value(), [1, -2, 3])
+
+
 def test_a_run_that_rmsprop_began_is_resumed_by_it(tmp_path):
     assert chosen(*regression()[1:], algo="rmsprop", checkpoint=tmp_path / "run") == "rmsprop"
     assert chosen(*regression()[1:], checkpoint=tmp_path / "run") == "rmsprop"

@@ -157,18 +157,10 @@ class FullBatch(Method):
         """They are kept with the problem, for all optimizers that it is given to."""
         problem, params, pooled = self.problem, self._restrictions.trained, self._is_pooled
         rows = self.feed.rows if pooled or problem.training.terms else None
-        key = (
-            *(
-                self.runner.engine,
-                rows,
-                pooled,
-                self._choice.least_squares and bool(problem.residuals),
-            ),
-            *(
-                (p, p.get_value(borrow=True).shape, *self._restrictions.constraints.get(p, ()))
-                for p in params
-            ),
-        )
+        residuals = self._choice.least_squares and bool(problem.residuals)
+        constraints = self._restrictions.constraints
+        layout = [(p, p.get_value(borrow=True).shape, *constraints.get(p, ())) for p in params]
+        key = (self.runner.engine, rows, pooled, residuals, *layout)
         if key not in problem.programs:
             count, least_squares = problem.row_count(rows), self._choice.least_squares
             problem.programs[key] = Graphs(

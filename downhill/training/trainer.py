@@ -229,9 +229,8 @@ class Trainer:
         self._waiting = tree
         fits = self.has_run and tree["optimizer"].keys() <= self.method.saved_state().keys()
         if fits or first_asked is not None:
-            self.take_up_waiting(
-                first_asked
-            )  # there is nothing to wait for, and a run may be under way
+            # There is nothing to wait for, and a run may be under way.
+            self.take_up_waiting(first_asked)
 
     def take_up_waiting(self, first_asked: Tree | None = None) -> None:
         """A hyperparameter goes back to its saved value, unless the user now asks for another.

@@ -14,11 +14,8 @@ from ..trainer import Trainer
 from . import archive
 from .migration import upgraded
 
-_OWN = (
-    "random",
-    "data",
-    "callbacks",
-)  # the parts in which ranks differ, apart from the model's state
+# The parts in which ranks differ, apart from the model's state.
+_OWN = ("random", "data", "callbacks")
 
 
 def save(trainer: Trainer, path: Any) -> None:
