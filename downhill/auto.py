@@ -15,7 +15,7 @@ from .second_order import LEVENBERG_MARQUARDT, NEWTON, lbfgs, use_solver
 from .updates.options import NAMES, RUN_OPTIONS, keywords
 from .updates.rule import RuleContext, context_of
 
-_MOST_FOR_LM = 100  # parameters; a Gauss-Newton matrix costs a pass over the data for each
+_MOST_FOR_LM = 50  # parameters; a Gauss-Newton matrix costs a pass over the data for each
 _MOST_FOR_NEWTON = 20
 _MOST_IN_A_NETWORK = 1000  # beyond which an exact minimum is neither near nor wanted
 _MOST_WORK = 1e9  # parameters times rows

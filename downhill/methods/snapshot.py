@@ -11,6 +11,8 @@ import numpy as np
 from ..data.values import Tree
 from ..graph import Variable
 
+_LARGE = 1 << 22  # bytes
+
 
 class Snapshot:
     """Taking and restoring the copies needs no further memory. It is false while it is empty."""
@@ -29,6 +31,19 @@ class Snapshot:
     def extend(self, variables: Iterable[Variable]) -> None:
         """Add those that it lacks, which must not have changed since the others were copied."""
         self.values.update({v: v.get_value() for v in variables if v not in self.values})
+
+    def lasting_value(self, variable: Variable) -> np.ndarray:
+        """Its present value, which no later run will change.
+
+        A large one is this snapshot's copy, made read-only, if the two are equal.
+        """
+        value, kept = variable.get_value(borrow=True), self.values.get(variable)
+        if kept is not None and value.nbytes > _LARGE and kept.shape == value.shape:
+            pieces = (np.array_split(x.ravel(), 64) for x in (value, kept))
+            if all(map(np.array_equal, *pieces)):
+                kept.flags.writeable = False
+                return kept
+        return value.copy()
 
     def has_broken(self) -> bool:
         """Whether a variable holds NaN now, and didn't when the copies were taken."""

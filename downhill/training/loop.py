@@ -99,9 +99,8 @@ class Run:
 
     def result(self) -> Result:
         trainer = self._trainer
-        params = {
-            trainer.problem.names[p]: p.get_value() for p in trainer.config.restrictions.trained
-        }
+        names, trained = trainer.problem.names, trainer.config.restrictions.trained
+        params = {names[param]: trainer.best.lasting_value(param) for param in trained}
         return Result.of(
             self.state, self._method.engine, trainer.config.algo, params, self._method.fit()
         )

@@ -23,7 +23,8 @@ class Result(tuple):
         engine: The engine that ran the training steps.
         best_epoch: The epoch after which the validation loss was lowest; 0 is the start.
         best_loss: That loss.
-        params: The values that the run left in the parameters, by name.
+        params: The values that the run left in the parameters, by name. To save memory, those over
+            4 MB may be read-only.
         optimizer: The optimizer, which can go on training, evaluate and predict. It is left out
             when a result is pickled.
     """

@@ -233,3 +233,13 @@ class TestHistory:
         assert history.MOST_ROWS / 2 < len(result.history) <= history.MOST_ROWS + 1
         assert column(result, "train_loss") == [1 - epoch for epoch in column(result, "epoch")]
         assert result.history[-1]["valid_loss"] == -1_000_001
+
+
+@pytest.mark.parametrize("size", [3, 600_000])
+def test_a_results_params_outlast_later_runs(size, engine):
+    w, loss = bowl(np.ones(size))
+    optimizer = downhill.build("sgd", loss, learning_rate=0.25, max_updates=1, **engine)
+    results = [optimizer.minimize(), optimizer.minimize()]
+    optimizer.set_params("best")
+    results.append(optimizer.minimize())
+    assert [np.unique(r.params["w"]).tolist() for r in results] == [[0.5], [0.25], [0.125]]
