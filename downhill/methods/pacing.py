@@ -85,6 +85,11 @@ class Paced:
     def limit(self, size: int) -> int:
         return self._limits.get(size, 1)
 
+    def make_program(self) -> None:
+        if self.program is None:
+            with self._clock.stopped(f"compiling {self._purpose}"):
+                self.program = self._engine.compile(self.step, self._purpose)
+
     def run(self, batches: Batches) -> np.ndarray:
         arrays, axes, starts, size, order = batches
         cut = axes is not None or not arrays
@@ -94,8 +99,8 @@ class Paced:
             if shape in self._shapes:
                 rows = self.program.run(batches)
             else:
+                self.make_program()
                 with self._clock.stopped(f"compiling {self._purpose}"):
-                    self.program = self.program or self._engine.compile(self.step, self._purpose)
                     rows = self.program.run(batches)
                 self._shapes.add(shape)
         except (IndexError, ValueError, AssertionError) as error:

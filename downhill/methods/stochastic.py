@@ -141,6 +141,7 @@ class Stochastic(Method):
         elif self.averages and (unaveraged or not self.builder.step().get_value()):
             self.restart_averages()
         unaveraged.take(())
+        self.paced.make_program()  # it may copy the parameters, best done before a snapshot is held
 
     def advance(self, steps: float, epochs: float) -> np.ndarray | list[list[float]]:
         feed, paced = self.feed, self.paced
