@@ -146,6 +146,10 @@ def _in_jax(node: Node, arguments: list[Any]) -> list[Any]:
             old, given = arguments[:2]
             new = jnp.broadcast_to(given, old.shape)
             return [(new if op.set_instead_of_inc else old + new).astype(old.dtype)]
+        if name == "AdvancedIncSubtensor1":  # PyTensor 3.0 refuses a single index into a vector
+            old, given, rows = arguments
+            write = old.at[rows].set if op.set_instead_of_inc else old.at[rows].add
+            return [write(given.astype(old.dtype))]
     elif name == "BinomialRV" and not _is_traced(arguments[2]) and np.all(arguments[2] == 1):
         op = bernoulli  # the usual spelling of dropout, which would otherwise need NumPyro
         del parents[2], arguments[2]

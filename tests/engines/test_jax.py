@@ -210,6 +210,8 @@ def test_sgd_changes_only_the_rows_that_are_looked_up():
     step = downhill.function([i, j, rate], None, {table: table - rate * gradient}, **JAX)
     step([0, 0, -1], [2, 0], 0.125)
     assert table.get_value().tolist() == [[0.5, 0.125], [1, 1], [1, 0.625], [1, 1], [0.75, 0.75]]
+    if lib.__version__.startswith(("2.", "3.0.")):
+        pytest.skip("older versions rewrite this graph into a form that is updated densely")
     step([0, 0, 0], [0, 0], np.nan)
     assert np.isnan(table.get_value()).any(1).tolist() == [True, False, False, False, False]
 
