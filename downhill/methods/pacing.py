@@ -34,9 +34,13 @@ class Runner(NamedTuple):
     def paced(self, step: Step, purpose: str) -> Paced:
         return Paced(step, purpose, self.engine, self.ranks.clock)
 
+    @property
+    def has_device(self) -> bool:
+        return self.engine.name == "jax"
+
     def on_device(self, *feeds: Feed) -> AbstractContextManager:
         """Around a block that reads `feeds` and calls no callback: state may stay on a GPU."""
-        if self.engine.name != "jax" or any(isinstance(feed, StreamFeed) for feed in feeds):
+        if not self.has_device or any(isinstance(feed, StreamFeed) for feed in feeds):
             return _NOTHING  # a stream is the user's code, which must see current values
         return resident()
 

@@ -6,10 +6,8 @@ Lengths are measured after each parameter has been multiplied by its `scale`.
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cache
-from importlib import import_module
 from math import inf, isfinite, sqrt
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -64,15 +62,11 @@ def differences(objective: Objective, point: Point) -> Products:
     return lambda directions: np.nan_to_num([product(d) for d in directions], posinf=0, neginf=0)
 
 
-@cache
-def lapack() -> Any:
-    """Imported on first use, which keeps downhill's own import short."""
-    return import_module("scipy.linalg.lapack")
-
-
 def eigenpairs(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Eigenvalues from the lowest up, and the eigenvectors as rows."""
-    values, vectors, _ = lapack().dsyevd(matrix, lower=1)  # NumPy's wrapper takes longer than this
+    from scipy.linalg import lapack  # on first use, which keeps our own import short
+
+    values, vectors, _ = lapack.dsyevd(matrix, lower=1)  # NumPy's wrapper takes longer than this
     return values, vectors.T
 
 
@@ -82,6 +76,8 @@ def refined(products: Products, basis: np.ndarray) -> tuple[np.ndarray, np.ndarr
     Forming a curvature matrix squares the data's condition number, which drowns its small
     eigenvalues in rounding. Along their own directions they are measured apart from the large ones.
     """
+    from scipy.linalg import lapack
+
     matrix = products(basis) @ basis.T
     # Of two mirrored entries, the one from the weaker direction's product has the smaller error.
     matrix = np.triu(matrix) + np.triu(matrix, 1).T
@@ -89,7 +85,7 @@ def refined(products: Products, basis: np.ndarray) -> tuple[np.ndarray, np.ndarr
     if rough[0] < -1e-13 * rough[-1]:
         return rough, turn @ basis
     # Pivoting takes the strongest direction first, so rounding in the weakest can't disturb it.
-    factor, order, rank, _ = lapack().dpstrf(matrix, tol=0)
+    factor, order, rank, _ = lapack.dpstrf(matrix, tol=0)
     root = np.zeros_like(matrix)
     root[:rank, order - 1] = np.triu(factor)[:rank]
     _, roots, turn = np.linalg.svd(root)

@@ -292,7 +292,7 @@ class Run:
             if method.measures_all_data:
                 self._judge.notice_changes()
             one_epoch = watched or bool(self.state.options.callbacks)
-            if trainer.runner.engine.name == "jax":
+            if trainer.runner.has_device:  # even an empty `with` shows in a tiny step
                 with trainer.runner.on_device(self._feed):
                     self._train(one_epoch)
             else:
