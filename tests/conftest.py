@@ -1,7 +1,9 @@
 import os
+import random
 import signal
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import settings
 from support import ENGINES
@@ -21,6 +23,14 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 def pytest_configure(config):
     # Theano's own use of it, which `pytest.warns` passes on without saying where it came from.
     config.addinivalue_line("filterwarnings", "ignore:`np.complex` is a deprecated alias")
+
+
+@pytest.fixture(autouse=True)
+def repeatable_draws(monkeypatch):
+    """Seeds every NumPy generator that is given no seed, such as a default shuffle's."""
+    entropy = random.Random(int(os.environ.get("DOWNHILL_TEST_SEED", 0)))
+    monkeypatch.setattr(np.random.bit_generator, "randbits", entropy.getrandbits)
+    np.random.seed(entropy.getrandbits(32))
 
 
 @pytest.fixture(params=ENGINES)

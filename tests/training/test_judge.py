@@ -84,7 +84,7 @@ def test_a_noisy_run_that_blows_up_keeps_what_came_before():
 
 def test_held_out_data_is_validated_with_the_same_draws(engine):
     x, w = T.dvector("x"), shared(1)
-    data = [np.arange(40.0)]
+    data = [np.random.RandomState(0).rand(40)]  # so that no two masks give one sum
     options = {"learning_rate": 0, "validate_every": 1, "max_updates": 4, **engine}
     history = train((w * dropout(x)).mean(), data, list(data), **options).history
     assert len({row["valid_loss"] for row in history}) == 1
