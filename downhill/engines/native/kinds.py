@@ -17,7 +17,7 @@ _ELEMENTWISE = """
     add subtract multiply divide quotient negative abs maximum minimum where fma copysign
     less less_equal equal not_equal bitwise_and bitwise_or bitwise_xor left_shift right_shift
     floor ceil trunc rint sqrt power exp expm1 log log1p log2 log10 sigmoid softplus tanh
-    sin cos erf erfc libm rare_libm cast bitcast broadcast copy
+    sin cos erf erfc log_gamma digamma trigamma libm rare_libm cast bitcast broadcast copy
 """
 
 KINDS = {

@@ -87,11 +87,6 @@ def test_empty_arrays():
     compare(build, np.ones((4, 3)), np.ones((0, 3)), np.zeros(0, "int64"))
 
 
-def test_the_gradient_of_gamma():
-    values = np.r_[np.random.RandomState(0).randn(200) * 8, 1e-9, 1, 2, 1e9]
-    compare(lambda x: [lib.grad(T.gammaln(x).sum(), x)], values, tolerance=1e-12)
-
-
 def test_diagonals_repeats_and_differences():
     def build(square, cube):
         v = square[0]

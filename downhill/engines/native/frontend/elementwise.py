@@ -103,34 +103,10 @@ def _log1mexp(x: Tensor) -> Tensor:
     return where(x < -math.log(2), far, apply("log", -apply("expm1", x)))
 
 
-def _digamma(given: Tensor) -> Tensor:
-    """By reflection and ten steps of the recurrence, to where the asymptotic series is exact."""
-    x = t.cast(given, "float64")
-    y, fraction = where(x < 0, 1 - x, x), x - apply("rint", x)
-    series, far = t.fill(0, x.dtype), y + 10
-    for term in (1 / 12, -691 / 32760, 1 / 132, -1 / 240, 1 / 252, -1 / 120, 1 / 12):
-        series = (series + term) / (far * far)
-    result = apply("log", far) - 0.5 / far - series - sum(1 / (y + k) for k in range(10))
-    reflected = result - math.pi / apply("libm", fraction * math.pi, attr="tan")
-    return where(x < 0, where(t.equal(fraction, 0), math.nan, reflected), result)
-
-
-def _trigamma(given: Tensor) -> Tensor:
-    """As `_digamma` does it."""
-    x = t.cast(given, "float64")
-    y = where(x < 0, 1 - x, x)
-    series, far = t.fill(0, x.dtype), y + 10
-    for term in (7 / 6, -691 / 2730, 5 / 66, -1 / 30, 1 / 42, -1 / 30, 1 / 6):
-        series = (series + term) / (far * far)
-    result = (1 + 0.5 / far + series) / far + sum(1 / ((y + k) * (y + k)) for k in range(10))
-    sine = apply("sin", (x - apply("rint", x)) * math.pi)
-    return where(x < 0, math.pi**2 / (sine * sine) - result, result)
-
-
 def _polygamma(order: Tensor, x: Tensor) -> Tensor:
     if order.value not in (0, 1):
         raise Unsupported("PolyGamma")
-    return _trigamma(x) if order.value else _digamma(x)
+    return apply("trigamma" if order.value else "digamma", x)
 
 
 def _x_log_y(x: Tensor, y: Tensor) -> Tensor:
@@ -160,7 +136,7 @@ _OWN_NAMES = (
 _C_NAMES = {
     **{name: name.lower() for name in ("Tan", "Sinh", "Cosh")},
     **{f"Arc{name}": f"a{name.lower()}" for name in ("Sin", "Cos", "Tan", "Sinh", "Cosh", "Tanh")},
-    **{"ArcTan2": "atan2", "Exp2": "exp2", "Gamma": "tgamma", "GammaLn": "lgamma"},
+    **{"ArcTan2": "atan2", "Exp2": "exp2", "Gamma": "tgamma"},
 }
 _SCIPY_NAMES = """
     Erfcx Erfinv Erfcinv Owens_t GammaInc GammaIncC GammaIncInv GammaIncCInv BetaInc BetaIncInv
@@ -199,8 +175,9 @@ ARITHMETIC: dict[str, Callable[..., Tensor]] = {
     "RoundHalfToEven": _rounding("rint"),
     "RoundHalfAwayFromZero": lambda x: apply("libm", x, attr="round"),
     "Log1mexp": _log1mexp,
-    "Psi": _digamma,
-    "TriGamma": _trigamma,
+    "GammaLn": _op("log_gamma"),
+    "Psi": _op("digamma"),
+    "TriGamma": _op("trigamma"),
     "PolyGamma": _polygamma,
     "NdtriExp": _special("ndtri_exp"),
     "Chi2SF": lambda x, k: _special("chdtrc")(k, x),

@@ -25,25 +25,18 @@ _LN2 = {
 _PI = (3.1415926534682512, 1.21542009963449e-10, 1.6667485837041758e-19)
 
 
-def expand(x: Tensor, args: Sequence[Tensor]) -> Tensor:
-    """The elementwise operation of `x`, on scalar `args`."""
-    if x.op in _FUNCTIONS:
-        return _FUNCTIONS[x.op](*args)
-    return Tensor(x.op, args, (), x.dtype, x.attr)
-
-
-def _fma(a: Any, b: Any, c: Any) -> Tensor:
+def fma(a: Any, b: Any, c: Any) -> Tensor:
     return apply("fma", a, b, c)
 
 
-def _polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
+def polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
     """With the constant term first. The even and odd parts of a long one run side by side."""
     if len(coefficients) > 8:
-        even, odd = (_polynomial(x * x, coefficients[first::2]) for first in range(2))
-        return _fma(odd, x, even)
+        even, odd = (polynomial(x * x, coefficients[first::2]) for first in range(2))
+        return fma(odd, x, even)
     total = t.fill(coefficients[-1], x.dtype)
     for coefficient in reversed(coefficients[:-1]):
-        total = _fma(total, x, coefficient)
+        total = fma(total, x, coefficient)
     return total
 
 
@@ -60,12 +53,12 @@ def _reduce_exponent(x: Tensor) -> tuple[Tensor, Tensor]:
     high, low = _LN2[x.dtype.name]
     # Adding this much rounds to an integer, and leaves it in the lowest bits.
     large = 1.5 * 2.0 ** np.finfo(x.dtype).nmant
-    shifted = _fma(x, 1 / math.log(2), large)
+    shifted = fma(x, 1 / math.log(2), large)
     n = shifted - large
-    r = _fma(n, -low, _fma(n, -high, x))
+    r = fma(n, -low, fma(n, -high, x))
     degree = 7 if x.dtype == "float32" else 13
-    series = _polynomial(r, [1 / math.factorial(k) for k in range(2, degree + 1)])
-    return _bits(shifted) - int(x.dtype.type(large).view(f"i{x.dtype.itemsize}")), _fma(
+    series = polynomial(r, [1 / math.factorial(k) for k in range(2, degree + 1)])
+    return _bits(shifted) - int(x.dtype.type(large).view(f"i{x.dtype.itemsize}")), fma(
         r * r, series, r
     )
 
@@ -80,7 +73,7 @@ def _exp(x: Tensor) -> Tensor:
     n, p = _reduce_exponent(_clamp(x, -limit, limit))
     half = n >> 1  # 2ⁿ itself may be out of range
     scale = _power_of_two(half, x.dtype)
-    return _fma(p, scale, scale) * _power_of_two(n - half, x.dtype)
+    return fma(p, scale, scale) * _power_of_two(n - half, x.dtype)
 
 
 def _sigmoid(x: Tensor) -> Tensor:
@@ -88,7 +81,7 @@ def _sigmoid(x: Tensor) -> Tensor:
     lowest = (1 - np.finfo(x.dtype).maxexp) * math.log(2)  # where the power of two becomes 0
     size = abs(x.args[0] if x.op == "negative" else x)
     n, p = _reduce_exponent(apply("maximum", -size, lowest))
-    small = _fma(p, _power_of_two(n, x.dtype), _power_of_two(n, x.dtype))
+    small = fma(p, _power_of_two(n, x.dtype), _power_of_two(n, x.dtype))
     large = 1 / (1 + small)
     return where(x < 0, small * large, large)
 
@@ -96,7 +89,7 @@ def _sigmoid(x: Tensor) -> Tensor:
 def _moderate_expm1(x: Tensor) -> Tensor:
     n, p = _reduce_exponent(x)
     scale = _power_of_two(n, x.dtype)
-    return _fma(p, scale, scale - 1)
+    return fma(p, scale, scale - 1)
 
 
 def _expm1(x: Tensor) -> Tensor:
@@ -108,7 +101,7 @@ def _tanh(x: Tensor) -> Tensor:
     return apply("copysign", grown / (grown + 2), x)
 
 
-def _log(x: Tensor) -> Tensor:
+def log(x: Tensor) -> Tensor:
     info = np.finfo(x.dtype)
     subnormal = x < info.tiny
     bits = _bits(where(subnormal, x * 2.0**64, x))
@@ -118,56 +111,62 @@ def _log(x: Tensor) -> Tensor:
     count = t.cast(t.cast(n, "int32"), x.dtype)
     count = where(subnormal, count - 64, count)
     s = (m - 1) / (m + 1)  # log m = 2 atanh s
-    series = _polynomial(s * s, [2 / k for k in range(3, 11 if x.dtype == "float32" else 23, 2)])
+    series = polynomial(s * s, [2 / k for k in range(3, 11 if x.dtype == "float32" else 23, 2)])
     high, low = _LN2[x.dtype.name]
-    result = _fma(count, high, _fma(s, 2, _fma(s * (s * s), series, count * low)))
+    result = fma(count, high, fma(s, 2, fma(s * (s * s), series, count * low)))
     special = where(t.equal(x, 0), -math.inf, where(x < 0, math.nan, x))
     return where((x > 0) & (x < math.inf), result, special)
 
 
-def _log1p(x: Tensor) -> Tensor:
+def log1p(x: Tensor) -> Tensor:
     rounded = x + 1
     correction = (x - (rounded - 1)) / rounded
-    return _log(rounded) + where(t.is_nan(correction), 0, correction)
+    return log(rounded) + where(t.is_nan(correction), 0, correction)
 
 
 def _softplus(x: Tensor) -> Tensor:
     small = _exp(-abs(x))
     s = small / (small * 0.5 + 1)  # log(1 + small) = 2 atanh(s / 2)
     odd = range(3, 17 if x.dtype == "float32" else 35, 2)
-    series = _polynomial(s * s, [1 / (k * 2 ** (k - 1)) for k in odd])
-    return apply("maximum", x, 0) + _fma(s * (s * s), series, s)
+    series = polynomial(s * s, [1 / (k * 2 ** (k - 1)) for k in odd])
+    return apply("maximum", x, 0) + fma(s * (s * s), series, s)
 
 
-def _or_libm(usual: Tensor, value: Tensor, name: str, *args: Tensor) -> Tensor:
+def or_libm(usual: Tensor, value: Tensor, name: str, *args: Tensor) -> Tensor:
     """`value` if the arguments are `usual`, and otherwise what C's function makes of them."""
     return Tensor("rare_libm", (usual, value, *args), (), value.dtype, name)
 
 
 def _log_to_base(base: int, x: Tensor) -> Tensor:
     """C's function is exact at the powers of the base, so it decides near them."""
-    value = _log(x) / math.log(base)
+    value = log(x) / math.log(base)
     apart = abs(value - apply("rint", value)) > abs(value) * (8 * np.finfo(x.dtype).eps)
-    return _or_libm(apart, value, f"log{base}", x)
+    return or_libm(apart, value, f"log{base}", x)
+
+
+def sine_ratio(r: Tensor) -> Tensor:
+    """sin r / r, up to π / 2."""
+    odd = range(1, 15 if r.dtype == "float32" else 23, 2)
+    return polynomial(r * r, [(-1) ** (k // 2) / math.factorial(k) for k in odd])
 
 
 def _sine(name: str, x: Tensor) -> Tensor:
     """With x = (n + shift) π + r, both ``sin`` and ``cos`` are ± sin r."""
     shift, wide, large = -0.5 * (name == "cos"), t.cast(x, "float64"), 1.5 * 2.0**52
-    shifted = _fma(wide, 1 / math.pi, -shift) + large
+    shifted = fma(wide, 1 / math.pi, -shift) + large
     for part in _PI:
-        wide = _fma(shifted - large + shift, -part, wide)
-    r, odd = t.cast(wide, x.dtype), range(1, 15 if x.dtype == "float32" else 23, 2)
-    sine = r * _polynomial(r * r, [(-1) ** (k // 2) / math.factorial(k) for k in odd])
+        wide = fma(shifted - large + shift, -part, wide)
+    r = t.cast(wide, x.dtype)
+    sine = r * sine_ratio(r)
     sign = t.cast(_bits(shifted), _bits(x).dtype) << (8 * x.dtype.itemsize - 1)
-    return _or_libm(abs(x) < 1e6, apply("bitcast", _bits(sine) ^ sign, dtype=x.dtype), name, x)
+    return or_libm(abs(x) < 1e6, apply("bitcast", _bits(sine) ^ sign, dtype=x.dtype), name, x)
 
 
 def _power(x: Tensor, y: Tensor) -> Tensor:
     if x.dtype != "float32":  # it would need a logarithm with more digits than float64 has
         return apply("libm", x, y, attr="pow")
-    value = t.cast(_exp(t.cast(y, "float64") * _log(t.cast(x, "float64"))), x.dtype)
-    return _or_libm((x > 0) & (x < math.inf) & (abs(y) < math.inf), value, "pow", x, y)
+    value = t.cast(_exp(t.cast(y, "float64") * log(t.cast(x, "float64"))), x.dtype)
+    return or_libm((x > 0) & (x < math.inf) & (abs(y) < math.inf), value, "pow", x, y)
 
 
 @cache
@@ -183,7 +182,7 @@ def _erf(x: Tensor) -> Tensor:
     if x.dtype != "float32":
         return apply("libm", x, attr="erf")
     near = _clamp(x, -4, 4)
-    return _tanh(near * _polynomial(near * near, _erf_coefficients()))
+    return _tanh(near * polynomial(near * near, _erf_coefficients()))
 
 
 @cache
@@ -202,17 +201,17 @@ def _erfc(x: Tensor) -> Tensor:
     size = apply("minimum", abs(x), 11)
     square = t.cast(size, "float64") * t.cast(size, "float64")
     lost = t.cast(t.cast(size * size, "float64") - square, x.dtype)  # which exp would magnify
-    ratio = _polynomial((size - 2) / (size + 2), _erfc_coefficients()) / (size + 2)
-    tail = _exp(-(size * size)) * _fma(ratio, lost, ratio)
+    ratio = polynomial((size - 2) / (size + 2), _erfc_coefficients()) / (size + 2)
+    tail = _exp(-(size * size)) * fma(ratio, lost, ratio)
     return where(x < 0, 2 - tail, tail)
 
 
-_FUNCTIONS: dict[str, Callable[..., Tensor]] = {
+FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "exp": _exp,
     "expm1": _expm1,
     "tanh": _tanh,
-    "log": _log,
-    "log1p": _log1p,
+    "log": log,
+    "log1p": log1p,
     "log2": partial(_log_to_base, 2),
     "log10": partial(_log_to_base, 10),
     "sigmoid": _sigmoid,

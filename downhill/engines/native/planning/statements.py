@@ -16,9 +16,10 @@ import numpy as np
 from .. import tensor as t
 from ..kinds import Kind
 from ..tensor import Tensor, Walk
-from .elementary import expand
+from . import elementary, gamma
 
 Position = tuple[Union[Walk, Tensor], ...]
+_FUNCTIONS = {**elementary.FUNCTIONS, **gamma.FUNCTIONS}
 _CHEAP = frozenset(["add", "subtract", "multiply", "negative", "cast"])
 _COSTS = {**dict.fromkeys([*_CHEAP, "maximum", "minimum"], 1), "divide": 4}
 _LARGE, _MOST_COST, _MOST_REPEATS = 100_000, 8, 8
@@ -200,7 +201,9 @@ class Formulas:
         if x.op == "gather":
             return self.read(x.args[0], self._follow(x.attr, x.args[1:], position))
         args = [self.read(arg, position) for arg in x.args]
-        return args[0] if x.op in ("broadcast", "copy") else expand(x, args)
+        if x.op in _FUNCTIONS:
+            return _FUNCTIONS[x.op](*args)
+        return args[0] if x.op in ("broadcast", "copy") else Tensor(x.op, args, (), x.dtype, x.attr)
 
     def _follow(
         self, walks: Iterable[Walk | None], indices: Iterable[Tensor], position: Position
