@@ -105,7 +105,7 @@ class Theano(Library):
 
     def needs_compiler(self, node: Node) -> bool:
         module = type(node.op).__module__
-        has_c = type(node.op).c_code is not theano.Op.c_code
+        has_c = isinstance(node.op, theano.Op) and type(node.op).c_code is not theano.Op.c_code
         return module.endswith(("abstract_conv", "scan_op")) or (
             has_c and module not in _QUICK_IN_NUMPY
         )

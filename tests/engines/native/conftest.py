@@ -1,6 +1,18 @@
 import pytest
 
-from downhill.engines.native.runtime import executable
+from downhill.engines.native.runtime import arena, executable
+
+
+@pytest.fixture(autouse=True)
+def spoilt_arenas(monkeypatch):
+    """Memory that no kernel has written holds NaN as floats, and huge numbers as integers."""
+    allocate = arena.Arena.allocate
+
+    def spoilt(self, size):
+        allocate(self, size)
+        self.array[::2], self.array[1::2] = 0xFF, 0x7F
+
+    monkeypatch.setattr(arena.Arena, "allocate", spoilt)
 
 
 @pytest.fixture

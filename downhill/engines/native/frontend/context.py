@@ -50,7 +50,7 @@ class Context:
         walk: Translates a graph in a context, given the values of its inputs.
         evaluate: Computes tensors for the batch at hand.
         misses: How often an assumption about each node has failed. It outlasts the translation.
-        bodies: Each loop's description, with its body simplified if that was needed. So does this.
+        bodies: The graph inside each loop or stack, simplified if that was needed. So does this.
         ranges: The least and the greatest value of each extent.
         pads_batches: Whether some of those extents are the batch's own.
         plain_only: Whether to refuse an operation that the library might stabilize.

@@ -263,6 +263,8 @@ def _max_and_argmax(context: Context, node: Any, x: Tensor) -> list[Tensor]:
 def _softmax(context: Context, node: Any, x: Any, bias: Any = 0) -> Tensor:
     dtype = node.outputs[0].dtype
     x = as_tensor(x, dtype) + as_tensor(bias, dtype)
+    if not x.size:
+        return x
     axes = axes_of(node, x)
     shifted = x - t.reduce("maximum", x, axes)
     total = t.reduce("add", apply("exp", shifted), axes)

@@ -72,7 +72,7 @@ def _search(context: Context, node: Any, ordered: Any, wanted: Any, *sorter: Any
     ordered, wanted = (_keys(as_tensor(x, common)) for x in (ordered, wanted))
     size = ordered.size
     for order in sorter:
-        order = apply("minimum", apply("maximum", as_tensor(order, INDEX), 0), size - 1)
+        order = t.clamp(as_tensor(order, INDEX), 0, size - 1)
         ordered = t.gather(ordered, [None], order.shape, [order])
     before = t.fill(0, INDEX, wanted.shape)  # by bisection, how many are known to come before it
     for bit in reversed(range(size.bit_length())):

@@ -45,7 +45,7 @@ def is_plain(library: Library, node: Any, args: list[Any], in_loop: bool) -> boo
     if name in ("Add", "Sub", "Neg", "Sqr", "Mul", "Pow") and "int" in dtype:
         return False
     if "Subtensor" in name:
-        if "Inc" in name or in_loop or (name == "Subtensor" and _takes_all(library, node, *args)):
+        if "Inc" in name or in_loop or _takes_all(library, node, *args):
             return True
         return not _comes_from_product(library, node.inputs[0])
     if name == "Sqrt":
@@ -80,7 +80,8 @@ def _sign(x: Any, depth: int = _DEEPEST) -> int:
 
 
 def _takes_all(library: Library, node: Any, x: Any, *bounds: Any) -> bool:
-    if not isinstance(x, Tensor) or not all(isinstance(n, np.ndarray) for n in bounds):
+    is_fixed = isinstance(x, Tensor) and all(isinstance(n, np.ndarray) for n in bounds)
+    if library.operation(node) != "Subtensor" or not is_fixed:
         return False
     index = library.index(node, list(map(int, bounds)))
     return all(isinstance(i, slice) and range(n)[i] == range(n) for i, n in zip(index, x.shape))

@@ -57,7 +57,9 @@ class _Scan:
         # A gradient goes through its sequences from the end. Counting down keeps them in order.
         self.fixed = not self.count and not scan.until
         backward = self.fixed and any(_runs_backwards(as_tensor(unpadded(x))) for x in sequences)
-        self.loop = loop = Loop(self.length, self.count, backward)
+        # A count that is out of range is only refused after the loop has run.
+        count = self.count and t.clamp(self.count, 0, self.length)
+        self.loop = loop = Loop(self.length, count, backward)
         inner = context.inside(loop, plain_only)
 
         inputs = [self._row(x, 0) for x in sequences]

@@ -49,8 +49,10 @@ def _blockwise(context: Context, node: Any, *args: Any) -> Any:
             return t.reshape(as_tensor(x), x.shape[rank:])
         return loop.row(flat(x))
 
-    inputs = [x.type.clone(shape=x.type.shape[rank:])() for x in node.inputs]
-    core = node.op.core_op.make_node(*inputs)
+    if node not in context.bodies:  # wrong assumptions are counted by node, so it is made once
+        inputs = [x.type.clone(shape=x.type.shape[rank:])() for x in node.inputs]
+        context.bodies[node] = inputs, node.op.core_op.make_node(*inputs)
+    inputs, core = context.bodies[node]
     if context.library.needs_compiler(core) and not context.library.inner_graph(core):
         raise Unsupported(name)
     results = list(

@@ -10,7 +10,7 @@ from .. import tensor as t
 from ..kinds import Kind
 from ..rebuilding import rebuilt, substitute
 from ..tensor import INDEX, Tensor, Walk
-from .stacking import can_stack, in_time, stacked
+from .stacking import can_stack, in_time, made_safe, stacked
 from .sums import increment, total
 
 _numbers = itertools.count()  # so an inner loop has a higher one than those around it
@@ -270,7 +270,9 @@ class Loop:
             elif is_traced(x):
                 found = self._stored_trace(x)
             else:
-                found = stacked(x, [self._stacks[arg] for arg in x.args], self.length)
+                args = [self._stacks[arg] for arg in x.args]
+                is_full = self.count.value == self.length and not self._until
+                found = stacked(x, args if is_full else made_safe(x, args), self.length)
             self._stacks[x] = found
         return self._stacks[root]
 

@@ -21,6 +21,18 @@ def stacked(x: Tensor, args: Sequence[Tensor], length: int) -> Tensor:
     return t.broadcast(_RULES[x.op](x, shape, *args), shape)
 
 
+def made_safe(x: Tensor, args: Sequence[Tensor]) -> list[Tensor]:
+    """The stacked `args` of `x`, such that rows which hold anything at all can't cause a trap."""
+    if x.op == "quotient" and args[1].op != "fill":  # no step that runs divides by these
+        return [args[0], t.where(t.equal(args[1], 0) | t.equal(args[1], -1), 1, args[1])]
+    if x.op not in ("gather", "scatter"):
+        return list(args)
+    walks, first = (x.attr, 1) if x.op == "gather" else (x.attr[1], 2)
+    sizes = [n for n, walk in zip(x.args[0].shape, walks) if walk is None]
+    indices = zip(x.args[first:], args[first:], sizes)
+    return [*args[:first], *(t.clamp(i, 0, n - 1) if old.loops else i for old, i, n in indices)]
+
+
 def later(walks: Sequence[Walk | None]) -> list[Walk | None]:
     """The same walks, for a result that has gained a first axis."""
     return [w if w is None or w.axis is None else w._replace(axis=w.axis + 1) for w in walks]

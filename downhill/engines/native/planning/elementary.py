@@ -44,10 +44,6 @@ def _bits(x: Tensor) -> Tensor:
     return apply("bitcast", x, dtype=f"int{8 * x.dtype.itemsize}")
 
 
-def _clamp(x: Tensor, low: float, high: float) -> Tensor:
-    return apply("minimum", apply("maximum", x, low), high)
-
-
 def _reduce_exponent(x: Tensor) -> tuple[Tensor, Tensor]:
     """An integer n and a small p, such that exp(x) = 2ⁿ (1 + p)."""
     high, low = _LN2[x.dtype.name]
@@ -70,7 +66,7 @@ def _power_of_two(n: Tensor, dtype: np.dtype) -> Tensor:
 
 def _exp(x: Tensor) -> Tensor:
     limit = (np.finfo(x.dtype).maxexp + 64) * math.log(2)
-    n, p = _reduce_exponent(_clamp(x, -limit, limit))
+    n, p = _reduce_exponent(t.clamp(x, -limit, limit))
     half = n >> 1  # 2ⁿ itself may be out of range
     scale = _power_of_two(half, x.dtype)
     return fma(p, scale, scale) * _power_of_two(n - half, x.dtype)
@@ -93,7 +89,7 @@ def _moderate_expm1(x: Tensor) -> Tensor:
 
 
 def _expm1(x: Tensor) -> Tensor:
-    return where(x > 40, _exp(x), _moderate_expm1(_clamp(x, -40, 40)))
+    return where(x > 40, _exp(x), _moderate_expm1(t.clamp(x, -40, 40)))
 
 
 def _tanh(x: Tensor) -> Tensor:
@@ -181,7 +177,7 @@ def _erf_coefficients() -> list[float]:
 def _erf(x: Tensor) -> Tensor:
     if x.dtype != "float32":
         return apply("libm", x, attr="erf")
-    near = _clamp(x, -4, 4)
+    near = t.clamp(x, -4, 4)
     return _tanh(near * polynomial(near * near, _erf_coefficients()))
 
 

@@ -32,10 +32,10 @@ _ROOT = Fraction("1.461632144968362341262659542325721328468")  # of digamma
 
 def _long_log_gamma(x: Decimal) -> Decimal:
     """To 25 digits, but for an added constant."""
-    far = x + 30
+    far, recurrence = x + 30, math.prod((x + k for k in range(30)), start=Decimal(1))
     series = sum(c.numerator / far ** (2 * k + 1) / c.denominator for k, c in enumerate(_STIRLING))
     return (
-        (far - Decimal("0.5")) * far.ln() - far + series - math.prod(x + k for k in range(30)).ln()
+        (far - Decimal("0.5")) * far.ln() - far + series - recurrence.ln()
     )
 
 
@@ -86,7 +86,7 @@ def _digamma(x: Tensor) -> Tensor:
     bounded = apply("minimum", y, 1e18)  # beyond which only the logarithm changes
     w, w0 = 1 / (bounded + steps), 1 / (root + steps)
     quotient, _ = np.polynomial.polynomial.polydiv(series, [-w0, 1])
-    total = w * polynomial(w, (w0 * quotient).tolist())
+    total = w * polynomial(w, list(w0 * quotient))
     for k in reversed(range(steps)):
         total = total + 1 / (root + k) / (bounded + k)
     value = fma(apply("minimum", distance, 1e18), total, log1p(distance * w0))

@@ -236,9 +236,11 @@ def apply(op: str, *operands: Any, dtype: Any = None, attr: Any = None) -> Tenso
     common = next((x.dtype for x in typed if isinstance(x, Tensor)), dtype)
     args = [x if isinstance(x, Tensor) else fill(x, common) for x in operands]
     shape = joint_shape(*(x.shape for x in args))
+    dtype = dtype or (BOOL if op in COMPARISONS else common)
+    if 0 in shape:
+        return fill(0, dtype, shape)
     if shape:  # compute at the smallest shape, and broadcast afterwards
         args = [compact(with_rank(x, len(shape))) for x in args]
-    dtype = dtype or (BOOL if op in COMPARISONS else common)
     simpler = _simplify(op, args, np.dtype(dtype))
     if simpler is None:
         smallest = map(max, zip(*(x.shape for x in args)))
@@ -286,6 +288,10 @@ def where(condition: Tensor, a: Any, b: Any) -> Tensor:
 
 def equal(a: Any, b: Any) -> Tensor:
     return apply("equal", a, b)
+
+
+def clamp(x: Tensor, low: Any, high: Any) -> Tensor:
+    return apply("minimum", apply("maximum", x, low), high)
 
 
 def is_nan(x: Tensor) -> Tensor:
