@@ -5,6 +5,8 @@
 ``solve``     Overwrites B with X, such that LX = B. Its option says that L's diagonal is all ones.
 ``lu``        LAPACK's ``getrf`` on a column-major A, giving its pivots and their permutation. The
               option is the address of LAPACK's own, to use in place of plain loops.
+``lapack``    Any of LAPACK's. Each operand is one row. The option is the address, and for each
+              argument its operand and its column there.
 ``argsort``   Given a row of integers, puts their stable order in the first of two more rows.
 ============  ====================================================================================
 """
@@ -185,6 +187,11 @@ def _lu(f: Function, kernel: RoutineKernel, a: _Matrix, pivots: _Matrix, order: 
     _each(f, 0, n, exchange)
 
 
+def _lapack(f: Function, kernel: RoutineKernel, *rows: _Matrix) -> None:
+    address, places = kernel.routine.option
+    f.call_address(address, "void", [f"i8* {rows[i].at(0, j)}" for i, j in places])
+
+
 def _argsort(f: Function, kernel: RoutineKernel, keys: _Matrix, orders: _Matrix) -> None:
     """A merge sort from the bottom up, with no branch that depends on the keys."""
     n = keys.columns
@@ -223,5 +230,6 @@ _ROUTINES: dict[str, Callable[..., None]] = {
     "cholesky": _substitute,
     "solve": _substitute,
     "lu": _lu,
+    "lapack": _lapack,
     "argsort": _argsort,
 }

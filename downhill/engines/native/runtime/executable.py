@@ -123,6 +123,6 @@ def _elements_for_blas(entry: Any) -> int:
     """How many an entry hands to code that may use BLAS."""
     if isinstance(entry, Pause) and entry.call:
         return sum(x.size for x in entry.operands[: len(entry.operands) - len(entry.call.results)])
-    if isinstance(entry, RoutineKernel) and entry.routine.name == "lu" and entry.routine.option:
-        return prod(entry.operands[0].shape[1:])
+    if isinstance(entry, RoutineKernel) and entry.routine.name in ("lu", "lapack"):
+        return prod(entry.operands[0].shape[1:]) if entry.routine.option else 0
     return 0
