@@ -79,3 +79,25 @@ def test_its_sequence_layers_train_natively(theanets, layer):
     assert result.engine == "native"
     assert ((net.predict(series) - series[..., :1]) ** 2).mean() == pytest.approx(result.best_loss)
     assert result.best_loss < 0.02
+
+
+@pytest.mark.parametrize(
+    "hidden",
+    [
+        {"form": "conv1", "size": 5, "filter_size": 3, "border_mode": "full"},
+        {"form": "bidirectional", "size": 6, "worker": "mut1"},
+    ],
+    ids=lambda layer: layer["form"],
+)
+def test_with_dropout_it_predicts_as_the_library_does(theanets, hidden):
+    """It has no batch normalization, pooling or attention."""
+    series = X.reshape(-1, 4, 2)
+    net = theanets.recurrent.Regressor([2, hidden, 1], rng=1)
+    wanted = np.ones((len(series), 6 if hidden["form"] == "conv1" else 4, 1))
+    noisy = net.loss(hidden_dropout=0.5)  # it scales rightly only at this rate
+    options = {"inputs": net.variables, "batch_size": 8, "max_updates": 60, "rng": 0}
+    result = downhill.minimize(noisy, [series, wanted], valid_loss=net.loss(), **options)
+    outputs, _ = net.build_graph()
+    assert result.engine == "native"
+    assert result.best_loss < 0.05
+    assert_allclose(result.optimizer.predict(outputs["out:out"], series), net.predict(series))
