@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -58,6 +59,11 @@ class JaxProgram(Program):
         self._compiled = jax.jit(self._loop, static_argnums=(0, 1))
 
     def run(self, batches: Batches) -> np.ndarray:
+        if _first_process() != os.getpid():
+            raise RuntimeError(
+                "JAX would hang in this process, which was forked after engine='jax' had run; "
+                "start it with multiprocessing.get_context('spawn'), or use engine='auto'"
+            )
         # By default JAX narrows float64, and on a GPU multiplies float32 with 10 bits.
         precision = jax.config.jax_default_matmul_precision or "highest"
         rows = []
@@ -198,6 +204,12 @@ class JaxProgram(Program):
             if old.shape != new.shape:
                 raise NotImplementedError(f"an update that changes the shape of {variable}")
         return results[end:], results[width:end], jnp.array(results[:width], jnp.float64), fault
+
+
+@cache
+def _first_process() -> int:
+    """The one that started JAX's threads. Its forked children inherit this answer."""
+    return os.getpid()
 
 
 def _window(array: Any, start: Any, size: int, axis: int) -> Any:

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -265,3 +267,12 @@ def test_a_tiny_probability_is_not_rounded_up():
     hits = stream().binomial(n=1, p=np.float32(1e-12), size=(2**22,)).sum()
     count = downhill.function([], hits, **JAX)
     assert not any(count() for _ in range(12))  # at 2 ** -23 there would be 6
+
+
+def test_a_forked_process_is_refused_rather_than_left_to_hang(monkeypatch):
+    x = T.dscalar()
+    double = downhill.function([x], 2 * x, **JAX)
+    assert double(1) == 2
+    monkeypatch.setattr(jax_engine, "os", SimpleNamespace(getpid=lambda: -1))
+    with pytest.raises(RuntimeError, match="spawn"):
+        double(1)
