@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from running import compare, function, loop, natively, with_gradients
+from running import MODE, compare, function, loop, natively, with_gradients
 from support import THEANO, T, cross_entropy, lib, shared, softmax, stream
 
 from downhill import graph
@@ -179,6 +179,52 @@ def test_many_lengths_share_a_few_plans(model, plans):
     batches = [[RNG.randn(2 + n % 3, n, 4), w] for n in lengths]
     assert_same_on_each(inputs, with_gradients(model)(*inputs), batches)
     assert len(plans) == 4
+
+
+@pytest.mark.parametrize(
+    "of_row",
+    [T.sort, lambda x: x[x > 0].sum(), lambda x: T.extra_ops.searchsorted(T.sort(x), x / 2) * x],
+    ids=["sort", "mask", "search"],
+)
+def test_steps_that_do_not_run_look_nothing_up(of_row):
+    x, rng = T.dmatrix(), np.random.RandomState(0)
+    outputs = with_gradients(lambda x: loop(of_row, x))(x)
+    assert_same_on_each([x], outputs, [[rng.randn(n, 9)] for n in (4, 1, 2, 9, 3)])
+
+
+def test_a_loop_that_outgrows_its_room():
+    x = T.dvector()
+    steps = 1 + (x.shape[0] - 1) * (x.shape[0] - 2) * (32 - x.shape[0])
+    states = loop(lambda h: T.sin(h + x.sum()), None, x[0], n_steps=steps)
+    assert_same_on_each([x], [states], [[np.arange(1.0, n)] for n in (2, 3, 4, 21)])
+
+
+def test_a_loop_that_only_the_library_can_run():
+    x, shifts = T.dmatrix(), T.lvector()
+    rolled = loop(lambda row, n: T.roll(row, n), [x, shifts])
+    batches = [[np.arange(12.0).reshape(4, 3), np.roll([0, 1, 2, 1], i)] for i in range(3)]
+    with lib.change_flags(cxx="") if THEANO else lib.config.change_flags(mode=MODE):
+        assert_same_on_each([x, shifts], [rolled], batches, calls=True)
+
+
+@pytest.mark.skipif(THEANO, reason="only PyTensor vectorizes graphs")
+def test_vectorized_indexing():
+    row, n, x, ends = T.dvector(), T.lscalar(), T.dmatrix(), T.lvector()
+    last, total = lib.graph.vectorize_graph([row[n], row[:n].sum()], {row: x, n: ends})
+    values = np.arange(12.0).reshape(3, 4)
+    assert natively([x, ends], [last], [values, np.array([1, 2, 3])])[0].tolist() == [1, 6, 11]
+    # The slices differ in length, which the library refuses and we once compiled for without end.
+    with lib.config.change_flags(mode=MODE), pytest.raises(ValueError, match="shape|size"):
+        natively([x, ends], [total], [values, np.array([2, 3, 1])], calls=None)
+
+
+def test_an_empty_batch_in_a_loop():
+    x, w = inputs = T.dmatrix(), T.dvector()
+    start = {"initial": x[:2], "taps": [-2, -1]}
+    states = loop(lambda row, a, b: row - w[0] * a - w[1] * b, x, start)
+    outputs = [states, softmax(x[:1]), lib.grad(T.sin(states).sum(), w)]
+    found = natively(inputs, outputs, [np.ones((5, 0)), np.ones(2)])
+    assert [y.shape for y in found[:2]] == [(5, 0), (1, 0)] and found[2].tolist() == [0, 0]
 
 
 def test_shared_data_of_many_sizes(plans):

@@ -22,7 +22,10 @@ ML_LAYERS = "pytensor_ml.layers.conv."
 
 
 def _tensors(node: Any, *args: Any) -> list[Tensor]:
-    if any(0 in x.shape[1:] or x.shape == (0,) for x in args) or "float" not in node.outputs[0].dtype:
+    if (
+        any(0 in x.shape[1:] or x.shape == (0,) for x in args)
+        or "float" not in node.outputs[0].dtype
+    ):
         raise Unsupported("a convolution of integers or of empty signals")
     return [as_tensor(x, node.outputs[0].dtype) for x in args]
 

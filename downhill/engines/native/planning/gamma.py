@@ -34,9 +34,7 @@ def _long_log_gamma(x: Decimal) -> Decimal:
     """To 25 digits, but for an added constant."""
     far, recurrence = x + 30, math.prod((x + k for k in range(30)), start=Decimal(1))
     series = sum(c.numerator / far ** (2 * k + 1) / c.denominator for k, c in enumerate(_STIRLING))
-    return (
-        (far - Decimal("0.5")) * far.ln() - far + series - recurrence.ln()
-    )
+    return (far - Decimal("0.5")) * far.ln() - far + series - recurrence.ln()
 
 
 @cache
