@@ -84,7 +84,7 @@ def _digamma(x: Tensor) -> Tensor:
     bounded = apply("minimum", y, 1e18)  # beyond which only the logarithm changes
     w, w0 = 1 / (bounded + steps), 1 / (root + steps)
     quotient, _ = np.polynomial.polynomial.polydiv(series, [-w0, 1])
-    total = w * polynomial(w, list(w0 * quotient))
+    total = w * polynomial(w, np.multiply(w0, quotient).tolist())
     for k in reversed(range(steps)):
         total = total + 1 / (root + k) / (bounded + k)
     value = fma(apply("minimum", distance, 1e18), total, log1p(distance * w0))
