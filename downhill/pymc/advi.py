@@ -20,7 +20,7 @@ from .approximation import Approximation
 from .arguments import next_seed, with_callback
 from .density import Density, Point, flat
 from .family import Family
-from .first_guess import FirstGuess
+from .first_guess import FirstGuess, steepest_slope
 from .watch import Watch
 
 _EPOCH = 500  # steps
@@ -65,7 +65,8 @@ def advi(
     family = Family(library, guess.mean, root)
     draw, entropy = family.draw()
     loss, anchor = density.loss(density.parts_of(draw, start)) - entropy, None
-    if whole and density.batched_rows() >= _ROWS_FOR_ANCHOR * len(guess.mean):
+    rows, unknowns = density.batched_rows(), len(guess.mean)
+    if whole and rows >= _ROWS_FOR_ANCHOR * unknowns:
         anchor = Anchor(density, start, gradient)
         anchor.move_to(guess.mean)
         loss -= anchor.error_at(draw)
@@ -74,6 +75,8 @@ def advi(
     defaults = {
         **{"algo": "adam", "learning_rate": _rate, "average": partial(_decay, 10)},
         **{"patience": None, "restore_best": False, "on_nonfinite": "skip", "rng": next_seed(rng)},
+        # One draw far up a steep tail would freeze Adam, which then looks like convergence.
+        "max_global_norm": steepest_slope(unknowns) * max(rows, 1) ** 0.5,
         "validate_every": 40,  # only for the record, and a validation takes half an epoch
         **({"beta2": partial(_decay, 1000)} if options.get("algo", "adam") == "adam" else {}),
     }

@@ -263,7 +263,7 @@ class Density:
 
     def batched_rows(self) -> int:
         """How many rows the minibatches are drawn from."""
-        batches = _minibatches(self.model.observed_RVs, self.model)
+        batches = _minibatches(_terms(self.model), self.model)
         return sum(int(self.library.evaluate(node.inputs[0].shape[0])) for node in batches)
 
     def on_all_rows(self, purpose: str) -> Density:

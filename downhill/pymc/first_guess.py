@@ -19,6 +19,12 @@ _PAIRS = 4  # of opposite draws, which make the mean of a normal posterior exact
 _MEMORY = 30
 _ROUNDS, _ITERATIONS, _PASSES = 8, 50, 4
 _NEGLIGIBLE = 1e-2  # a round's gain in the ELBO
+_MOST_NARROWINGS = 50
+
+
+def steepest_slope(unknowns: int) -> float:
+    """More than a normal posterior gives at any draw, in units of the fit's deviations."""
+    return 300 + 5 * unknowns
 
 
 class FirstGuess:
@@ -58,8 +64,8 @@ class FirstGuess:
         for _ in range(_ROUNDS):
             if not self._descend(2) > _NEGLIGIBLE:
                 break
-        self._draw()  # the deviations of correlated values have been overfitted to the old ones
-        self._equilibrate(1)
+        self._narrow_for_new_draws()
+        self._descend(0)
 
     def covariance_root(self) -> np.ndarray:
         """A triangular root of the inverse of the mean curvature, which differences measure.
@@ -89,6 +95,21 @@ class FirstGuess:
     def _draw(self) -> None:
         draws = self._rng.standard_normal((_PAIRS, len(self.mean)))
         self._draws = np.vstack([draws, -draws]) / np.sqrt((draws * draws).mean(axis=0))
+
+    def _narrow_for_new_draws(self) -> None:
+        """The deviations are overfitted to the old ones, which missed correlations and tails.
+
+        A draw far up a steep tail, as an exponential has, makes other values' slopes steep too.
+        So the values with the steepest slopes are narrowed first.
+        """
+        for _ in range(_MOST_NARROWINGS):
+            self._draw()
+            slopes = abs(self._at_draws(self.mean, self.deviation)[1]) * self.deviation
+            slopes = np.nan_to_num(slopes).max(axis=0)
+            if slopes.max() < steepest_slope(len(slopes)):
+                break
+            self.deviation = np.where(slopes > slopes.max() / 4, 0.7, 1) * self.deviation
+        self._equilibrate(1)
 
     def _at_draws(self, mean: np.ndarray, deviation: np.ndarray) -> tuple[float, np.ndarray]:
         """The mean loss, and each draw's gradient."""
