@@ -86,7 +86,7 @@ def test_so_does_one_in_a_loop_and_the_program_runs_again():
 
 def test_operations_of_the_librarys_with_no_translation():
     def build(a):
-        values, vectors = LIBRARY.linalg.eigh(T.dot(a, a.T))
+        vectors, values, _ = LIBRARY.linalg.svd(T.dot(a, a.T))
         return [values, abs(vectors), abs(T.cast(a, "complex128") * 1j + 1)]
 
     compare(build, RNG.randn(4, 4), calls=True)

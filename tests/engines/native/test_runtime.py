@@ -199,14 +199,14 @@ def test_auto_says_which_engine_and_why(caplog, monkeypatch):
     library = graph.library_of(w)
     grows = step_of({w: T.concatenate([w, w])})
     with caplog.at_level(logging.INFO, "downhill"):
-        for step in (step_of({w: w * w}), step_of({a: library.linalg.eigh(a)[1]}), grows):
+        for step in (step_of({w: w * w}), step_of({a: library.linalg.pinv(a)}), grows):
             program = Engine().compile(step, "a test")
             program.run(Batches([], None, ONCE, 1))
             assert program.engine == ("library" if step is grows else "native")
     for text in (
         "native engine, which covers",
         "calls the library for",
-        "Eigh",
+        "MatrixPinv",
         "changes the shape",
     ):
         assert text in caplog.text
