@@ -8,7 +8,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 from pymc.data import MinibatchOp
+from pymc.distributions.dist_math import SplineWrapper
 from pymc.initial_point import convert_str_to_rv_dict, make_initial_point_expression
 from pymc.logprob.basic import transformed_conditional_logp
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
@@ -166,7 +168,10 @@ class Density:
         return -self.at([self.logp(jacobian)], values)[0]
 
     def logp(self, jacobian: bool) -> Variable:
-        return self.kept(("logp", jacobian), partial(self._logp, jacobian))
+        def make() -> Variable:
+            return graph.rebuild([self._logp(jacobian)], {}, _without_spline)[0]
+
+        return self.kept(("logp", jacobian), make)
 
     def _logp(self, jacobian: bool) -> Variable:
         model, terms = self.model, _terms(self.model)
@@ -305,6 +310,17 @@ def _all_rows(node: Any) -> list[Variable] | None:
 
 def _without_mark(node: Any) -> Variable | None:
     return node.inputs[0] if type(node.op).__name__ == "InitialPoint" else None
+
+
+def _without_spline(node: Any) -> Variable | None:
+    """That of `pm.Interpolated` is SciPy's, which has no native code and no second derivative."""
+    if not isinstance(node.op, SplineWrapper):
+        return None
+    spline, (x,) = node.op.spline, node.inputs
+    knots, heights = spline.get_knots(), spline.get_coeffs()
+    if len(knots) != len(heights) or spline.ext != 1:  # it isn't linear, with zeros beyond its ends
+        return None
+    return x.type.filter_variable(pt.interp(x, knots, heights, 0, 0).astype(x.dtype))
 
 
 def _terms(model: Any) -> list[Variable]:

@@ -1,4 +1,4 @@
-"""Factorizations, solves, inverses and determinants, of a matrix or of a stack of them."""
+"""Factorizations, solves and other functions of a matrix, or of a stack of them."""
 
 from __future__ import annotations
 
@@ -11,12 +11,14 @@ import numpy as np
 from ...program import Unsupported
 from .. import tensor as t
 from ..calls import Routine, call
+from ..loops import Loop
 from ..tensor import Tensor, Walk, apply
 from .context import Context, translates
 from .scipy_functions import lapack_address
 from .values import as_tensor
 
 _LARGEST_OWN_LU = 12  # rows; LAPACK is quicker beyond
+_MOST_SQUARINGS = 256  # beyond that norm, a fourth power overflows
 
 #: Each takes the context, the operation and stacks of rank 3, and returns stacks.
 ON_MATRICES: dict[str, Callable[..., Any]] = {}
@@ -54,6 +56,11 @@ def _diagonal(x: Tensor) -> Tensor:
 
 def _is_upper(x: Tensor) -> Tensor:
     return t.positions(x.shape, 1, "int32") <= t.positions(x.shape, 2, "int32")
+
+
+def _identity(x: Tensor) -> Tensor:
+    on_diagonal = t.equal(t.positions(x.shape, 1, "int32"), t.positions(x.shape, 2, "int32"))
+    return t.broadcast(t.cast(on_diagonal, x.dtype), x.shape)
 
 
 def _unless(context: Context, failed: Tensor, x: Tensor, problem: str, raises: bool) -> Tensor:
@@ -135,8 +142,7 @@ def _solve(context: Context, op: Any, a: Tensor, b: Tensor) -> Tensor:
 
 @translates("MatrixInverse", ON_MATRICES)
 def _inverse(context: Context, op: Any, a: Tensor) -> Tensor:
-    identity = t.equal(t.positions(a.shape, 1, "int32"), t.positions(a.shape, 2, "int32"))
-    return _solve_by_lu(context, a, t.broadcast(t.cast(identity, a.dtype), a.shape), raises=True)
+    return _solve_by_lu(context, a, _identity(a), raises=True)
 
 
 @translates("LUFactor", ON_MATRICES)
@@ -159,4 +165,134 @@ def _determinant(context: Context, op: Any, a: Tensor) -> Any:
     return t.cast(sign, "float64") * apply("exp", logarithm)
 
 
+@translates("Expm", ON_MATRICES)
+def _exponential(context: Context, op: Any, given: Tensor) -> Tensor:
+    """Twenty terms of the series for a / 2ˢ, squared s times.
+
+    The norms of powers choose s, as in Al-Mohy and Higham (2009), "A New Scaling and Squaring
+    Algorithm for the Matrix Exponential". That of `a` would ask too many of a gradient's matrix.
+    """
+    a = t.cast(given, "float64")
+    powers = [_identity(a), a]
+    for _ in range(4):
+        powers.append(t.dot(powers[-1], a))
+    norms = (t.reduce("maximum", t.reduce("add", abs(x), [1]), [2]) for x in powers[4:])
+    bits = apply("maximum", *(apply("log2", norm) / k for k, norm in enumerate(norms, 4)))
+    failed = (bits < _MOST_SQUARINGS) ^ True
+    squarings = t.where(failed | (bits < 0), 0, apply("ceil", bits))
+    scaled = [x * apply("libm", -k * squarings, attr="exp2") for k, x in enumerate(powers[:5])]
+
+    def four_terms(first: int) -> Any:
+        return sum(x * (1 / math.factorial(k)) for k, x in enumerate(scaled[:4], first))
+
+    series = four_terms(16)
+    for first in (12, 8, 4, 0):
+        series = t.dot(series, scaled[4]) + four_terms(first)
+    squarings = t.cast(squarings, t.INDEX)
+    loop = Loop(_MOST_SQUARINGS, t.reshape(t.reduce("maximum", squarings, [0]), ()), lazy=True)
+    x = loop.carry(series)
+    loop.close({x: t.where(loop.position < squarings, t.dot(x, x), x)})
+    return t.where(failed, math.nan, loop.final(x))
+
+
+def _lapack(name: str, *arguments: Any) -> list[Tensor]:
+    """What a routine leaves in those of its `arguments` that are stacks, in row-major order.
+
+    The others are letters and integers, without the last one, which is the status. Where that
+    isn't 0, or a matrix isn't finite, the results are NaN. The routine isn't given such a matrix,
+    since its iterations might not end.
+    """
+    stacks = [x for x in arguments if isinstance(x, Tensor)]
+    count, failed = stacks[0].shape[0], t.fill(False, bool)
+    rows: list[Tensor] = []
+    numbers: list[int] = []
+    places = []
+    for x in [*arguments, 0]:
+        if not isinstance(x, Tensor):
+            places.append((len(stacks), len(numbers)))
+            numbers.append(ord(x) if isinstance(x, str) else x)
+            continue
+        places.append((len(rows), 0))
+        row = x if x.op == "empty" else t.reshape(_transposed(x), (count, 1, x.size // count))
+        if x.op != "empty":
+            is_bad = (abs(row) < math.inf) ^ True
+            row, failed = t.where(is_bad, 0, row), failed | t.reduce("maximum", is_bad, [2])
+        rows.append(row)
+    settings = t.broadcast(t.constant(np.array([[numbers]], "int32")), (count, 1, len(numbers)))
+    routine = Routine("lapack", 0, (lapack_address(name, stacks[0].dtype), tuple(places)))
+    *results, settings = call(routine, [*rows, settings])
+    failed = failed | t.cast(t.part(settings, 2, len(numbers) - 1, 1), bool)
+    return [t.where(failed, math.nan, x) if x.dtype.kind == "f" else x for x in results]
+
+
+def _room(like: Tensor, length: int, dtype: Any = None) -> Tensor:
+    return t.empty((like.shape[0], 1, length), dtype or like.dtype)
+
+
+def _from_columns(row: Tensor, shape: t.Shape) -> Tensor:
+    return _transposed(t.reshape(row, (shape[0], shape[2], shape[1])))
+
+
+@translates("Eigh", ON_MATRICES)
+def _eigen(context: Context, op: Any, a: Tensor, *other: Tensor) -> list[Tensor]:
+    """By the routine that the library would choose, since the vectors' signs depend on that."""
+    if other:
+        raise Unsupported("a generalized eigenproblem")
+    n, is_lower = a.shape[1], op.lower if hasattr(op, "lower") else op.UPLO == "L"
+    problem = "L" if is_lower else "U", n, a, n
+    room = 2 * n * n + 70 * n
+    work = _room(a, room), room, _room(a, 10 * n, "int32"), 10 * n
+    if getattr(op, "driver", "evd") == "evd":
+        vectors, values, *_ = _lapack("syevd", "V", *problem, _room(a, n), *work)
+    else:
+        zero = t.fill(0, a.dtype, (a.shape[0], 1, 1))
+        results = _room(a, n), _room(a, n * n), n, _room(a, 2 * n, "int32")
+        found = _lapack("syevr", "V", "A", *problem, zero, zero, 1, n, zero, 0, *results, *work)
+        values, vectors = found[4:6]
+    return [_transposed(values), _from_columns(vectors, a.shape)]
+
+
+@translates("EighGrad", ON_MATRICES)
+def _eigen_gradient(context: Context, op: Any, a: Tensor, *args: Tensor) -> Tensor:
+    values, vectors, by_values, by_vectors = args
+    on_diagonal = t.cast(_identity(a), bool)
+    turns = t.dot(_transposed(vectors), by_vectors) / (_transposed(values) - values)
+    whole = t.dot(t.dot(vectors, t.where(on_diagonal, by_values, turns)), _transposed(vectors))
+    folded = t.where(_is_upper(a), t.where(on_diagonal, whole, whole + _transposed(whole)), 0)
+    return _transposed(folded) if op.UPLO == "L" else folded
+
+
+@translates("Schur", ON_MATRICES)
+def _schur(context: Context, op: Any, a: Tensor) -> list[Tensor]:
+    if op.sort is not None:
+        raise Unsupported("a sorted Schur form")
+    n = a.shape[1]
+    results = _room(a, n), _room(a, n), _room(a, n * n), n
+    work = _room(a, 70 * n), 70 * n, _room(a, n, "int32")
+    form, _, _, vectors, *_ = _lapack("gees", "V", "N", 0, n, a, n, 0, *results, *work)
+    return [_from_columns(form, a.shape), _from_columns(vectors, a.shape)]
+
+
 translates(" ".join(ON_MATRICES))(on_stacks)
+
+
+@translates("TRSYL")
+def _triangular_sylvester(context: Context, node: Any, *args: Any) -> Tensor:
+    a, b, c = (t.with_rank(as_tensor(x, node.outputs[0].dtype), 3) for x in args)
+    _, m, n = c.shape
+    if (a.shape[1:], b.shape[1:]) != ((m, m), (n, n)) or not c.size:
+        raise Unsupported("a Sylvester equation with these shapes")
+    _, _, x, scale = _lapack("trsyl", "N", "N", 1, m, n, a, m, b, n, c, m, _room(c, 1))
+    return t.reshape(_from_columns(x / scale, c.shape), (m, n))
+
+
+@translates("BlockDiagonal")
+def _block_diagonal(context: Context, node: Any, *blocks: Any) -> Tensor:
+    dtype, left = node.outputs[0].dtype, 0
+    width, bands = sum(block.shape[1] for block in blocks), []
+    for block in blocks:
+        rows, columns = block.shape
+        before, after = (t.fill(0, dtype, (rows, n)) for n in (left, width - left - columns))
+        bands.append(t.concatenate([before, as_tensor(block, dtype), after], 1))
+        left += columns
+    return t.concatenate(bands, 0)
