@@ -82,7 +82,7 @@ def fit(
     from .advi import advi
     from .arguments import as_generator, our_spelling
     from .density import density_of
-    from .mode import laplace
+    from .laplace import laplace
 
     if not isinstance(method, str) or method.lower() not in _METHODS:
         raise ValueError(

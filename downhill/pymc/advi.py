@@ -91,11 +91,10 @@ def advi(
     ticks = Dataset(np.zeros(epoch), batch_size=1, shuffle=False)
     result = minimize(loss, ticks, params=family.params, inputs=[tick], **given)
 
-    runaways = density.parts_of(family.runaways(), start)
-    if improper := [name for name, flags in runaways.items() if flags.any()]:
+    if improper := density.names_where(family.runaways(), start):
         raise ValueError(
-            f"the deviation of {', '.join(improper)} grows without limit, so the posterior is "
-            "improper; give it a proper prior"
+            f"the deviation of {improper} grows without limit, so the posterior is improper; "
+            "give it a proper prior"
         )
     if watch.skipped > 0.01:
         warn(

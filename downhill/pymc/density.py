@@ -209,6 +209,10 @@ class Density:
         layout = Layout(list(holders.values()))
         return {name: layout.view(vector, holder) for name, holder in holders.items()}
 
+    def names_where(self, flags: np.ndarray, point: Point) -> str:
+        """For a message: the values that have any of the `flags`, laid out like `point`."""
+        return ", ".join(name for name, x in self.parts_of(flags, point).items() if x.any())
+
     def with_gradient(self, vector: Variable, point: Point) -> list[Variable]:
         (loss,) = self.library.stabilize([self.loss(self.parts_of(vector, point))])
         return [loss, self.library.module.grad(loss, vector, disconnected_inputs="ignore")]

@@ -14,6 +14,7 @@ import numpy as np
 
 from ..solvers.lbfgs import Descent
 from ..solvers.solver import Box, Point
+from .curvature import corrected, curvature_along, triangular_root
 
 _PAIRS = 4  # of opposite draws, which make the mean of a normal posterior exact
 _MEMORY = 30
@@ -78,19 +79,14 @@ class FirstGuess:
             return self._at_draws(self.mean + move, self.deviation)[1].mean(axis=0)
 
         for _ in range(_PASSES):
-            curvature = np.array([slope(x / 2) - slope(-x / 2) for x in axes]) @ axes.T
+            curvature = curvature_along(axes, slope, 0.5)
             if not np.isfinite(curvature).all():
                 axes /= 10
                 continue
-            values, vectors = np.linalg.eigh((curvature + curvature.T) / 2)
-            # What the asymmetry shows to be error isn't taken for a flat direction.
-            error = np.linalg.norm((curvature - curvature.T) @ vectors, axis=0)
-            values = np.maximum(abs(values), np.maximum(error, 1e-8))
-            axes = (vectors / np.sqrt(values)).T @ axes
-            if abs(np.log(values)).max() < 1 or (error < 1e-3 * values).all():
+            axes, is_close = corrected(axes, curvature)
+            if is_close:
                 break
-        triangle = np.linalg.qr(axes, mode="r").T
-        return triangle * np.sign(triangle.diagonal())
+        return triangular_root(axes)
 
     def _draw(self) -> None:
         draws = self._rng.standard_normal((_PAIRS, len(self.mean)))

@@ -1,4 +1,4 @@
-"""The mode of a density, and the Laplace approximation around it."""
+"""The mode of a density."""
 
 from __future__ import annotations
 
@@ -8,16 +8,13 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from ..analysis import reached_by_gradient
 from ..graph import Variable
 from ..messages import warn
 from ..shortcuts import minimize
 from ..training.result import Result
-from .approximation import Approximation
 from .arguments import with_callback
-from .density import Density, Point, flat
+from .density import Density, Point
 from .unbounded import Unbounded
 
 # A mode on the bound of a constrained variable is infinitely far away, and that is no fault.
@@ -80,20 +77,3 @@ def _problem(density: Density, start: Point, jacobian: bool) -> tuple[dict, Vari
     loss = sum((0 * x.sum() for x in values.values() if x not in reached), loss)
     # A density is a total even if a term is a mean, so `covariance` mustn't look inside for one.
     return values, loss.copy()
-
-
-def laplace(
-    density: Density, start: Point, rng: np.random.Generator, options: Mapping[str, Any]
-) -> Approximation:
-    whole = density.on_all_rows("the Laplace approximation")
-    mode, result = find_mode(whole, start, list(start), True, options)
-    try:
-        root = np.linalg.cholesky(result.covariance("likelihood"))
-    except np.linalg.LinAlgError:
-        root = np.array(np.nan)
-    if not np.isfinite(root).all():
-        raise ValueError(
-            "the density isn't curved in every direction at the point that was found, so it has "
-            "no Laplace approximation; use proper priors, try another start, or use method='advi'"
-        )
-    return Approximation(density.model, mode, flat(mode), root, result, rng)

@@ -1,5 +1,7 @@
 """Against posteriors, and best approximations of them, that are known in closed form."""
 
+import warnings
+
 import numpy as np
 import pytest
 from scipy import special
@@ -88,6 +90,39 @@ def test_a_term_may_be_a_mean():
     with pm.Model():
         pm.Potential("fit", -((np.arange(9) - pm.Flat("x")) ** 2).mean() / 2)
         assert_near(fit(method="laplace"), "x", 4, 1)
+
+
+def test_laplace_needs_no_second_derivative():
+    """PyMC has none for the Bessel function I₀, the logarithm of which has the slope I₁ / I₀."""
+    angles = np.random.RandomState(0).vonmises(0, 3, 200)
+    with pm.Model():
+        pm.VonMises("y", 0, pm.Flat("kappa", initval=1), observed=angles)
+        found = fit(method="laplace")
+    kappa = found.mean["kappa"]
+    ratio = special.i1(kappa) / special.i0(kappa)
+    assert ratio == pytest.approx(np.cos(angles).mean())
+    assert found.std["kappa"] ** -2 == pytest.approx(200 * (1 - ratio / kappa - ratio**2))
+
+
+@pytest.mark.parametrize(
+    "term", [lambda x: -((x.prod() - 1) ** 2), lambda x: -abs(x - 0.3).sum() - (x**2).sum()]
+)
+def test_laplace_names_a_flat_valley_or_a_kink(term):
+    with pm.Model(), pytest.raises(ValueError, match="along odd, so it has no Laplace"):
+        pm.Normal("plain"), pm.Potential("term", term(pm.Flat("odd", initval=[1, 2], shape=2)))
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # the solver may have remarks of its own
+            fit(method="laplace")
+
+
+def test_steep_tails_leave_the_other_unknowns_alone():
+    """Rates with a vague prior and no events. Given the rest, exp(effect) is Gamma(25, b)."""
+    with pm.Model():
+        rates, effect = pm.Gamma("rates", 0.01, 0.01, shape=10), pm.Flat("effect")
+        pm.Poisson("y", pm.math.exp(effect) * (1 + rates), observed=[0] * 10)
+        pm.Poisson("more", 100 * pm.math.exp(effect), observed=25)
+        found = fit(max_steps=30_000)
+    assert_near(found, "effect", np.log(25 / 110) - 0.02, 0.2)
 
 
 def test_a_funnel_has_a_mean_field_but_no_mode():
