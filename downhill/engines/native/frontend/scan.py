@@ -216,6 +216,6 @@ def _scalar_loop(context: Context, node: Any, steps: Any, *args: Any) -> list[Te
     stays = ended | (loop.position >= limit)
     following = {c: t.where(stays, c, t.cast(x, c.dtype)) for c, x in zip(carries, outputs)}
     following[ended] = t.where(stays, ended, outputs[-1]) if op.is_while else ended
-    everywhere = t.reduce("minimum", following[ended], range(len(shape)))
+    everywhere = t.reduce("minimum", following[ended] | stays, range(len(shape)))
     loop.close(following, t.reshape(everywhere, ()))
     return list(map(loop.final, following))[: len(node.outputs)]
