@@ -91,7 +91,7 @@ def advi(
     ticks = Dataset(np.zeros(epoch), batch_size=1, shuffle=False)
     result = minimize(loss, ticks, params=family.params, inputs=[tick], **given)
 
-    if improper := density.names_where(family.runaways(), start):
+    if improper := density.names_where(watch.runaways, start):
         raise ValueError(
             f"the deviation of {improper} grows without limit, so the posterior is improper; "
             "give it a proper prior"

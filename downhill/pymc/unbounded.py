@@ -55,6 +55,17 @@ class Unbounded:
         if back and (is_stuck or self._is_rounding(optimizer)):
             self._judge(optimizer, back)
 
+    def bounds(self) -> dict[Variable, tuple[np.ndarray, np.ndarray]]:
+        """That hold the elements which have run away, and keep others from going much further."""
+        found, held = {}, self._beyond(_FAR)
+        for name, origin in self._origins.items():
+            param = self._params[name]
+            value, is_held = param.get_value(), held.get(name, 0) != 0
+            reach = np.where(self._jacobian_slopes(name) == 0, np.inf, _TOO_FAR)
+            low, high = np.minimum(value, origin - reach), np.maximum(value, origin + reach)
+            found[param] = np.where(is_held, value, low), np.where(is_held, value, high)
+        return found
+
     def _beyond(self, limit: float) -> dict[str, np.ndarray]:
         """For each parameter with elements that have gone so far towards a bound, the way back."""
         found = {}

@@ -35,6 +35,7 @@ class Watch:
     Attributes:
         change: How far the fit moved in that half, in deviations.
         skipped: The share of draws at which the loss or its gradient wasn't finite.
+        runaways: Which deviations grow without limit.
     """
 
     changes_nothing = True  # that the loss's expectation depends on
@@ -43,7 +44,7 @@ class Watch:
         self._family, self._anchor, self._epoch, self._stops = family, anchor, epoch, stops
         self._untrained = {v.name: v for x in (family, anchor) if x for v in x.untrained}
         self._marks: list[Mark] = []
-        self.change, self.skipped = inf, 0.0
+        self.change, self.skipped, self.runaways = inf, 0.0, family.runaways()
 
     def state_dict(self) -> dict[str, Any]:
         """A run that resumes doesn't itself restore what isn't trained."""
@@ -57,7 +58,8 @@ class Watch:
         method, draws = trainer_of(run.optimizer).method, run.epoch * self._epoch
         if not run.stop_reason:  # or the last epoch may be a short one
             self.skipped = 1 - method.batches / draws
-        if self._family.runaways().any() or (self.skipped > 0.5 and draws >= _LEAST_STEPS):
+        self.runaways = self._family.runaways()
+        if self.runaways.any() or (self.skipped > 0.5 and draws >= _LEAST_STEPS):
             run.stop_reason = "stalled"
             return
         self._family.rescale(getattr(method, "averages", {}))

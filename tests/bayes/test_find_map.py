@@ -120,9 +120,17 @@ def test_a_funnel_is_reported(offset):
 
 def test_a_mode_on_a_bound_is_no_fault():
     with pm.Model():
-        effects = pm.Normal("mean", 0, 5) + pm.HalfCauchy("spread", 5) * pm.Normal("z", shape=8)
+        effects = pm.Normal("mean", 0, 5) + pm.HalfCauchy("its sd", 5) * pm.Normal("z", shape=8)
         pm.Normal("y", effects, ERRORS, observed=EFFECTS)
-        assert find_MAP()["spread"] < 1e-3
+        found, result = find_MAP(return_raw=True)
+    assert found["its sd"] < 1e-3 and result.stop_reason == "converged"
+
+
+def test_a_start_at_which_the_gradient_is_undefined():
+    with pm.Model():
+        x = pm.Normal("x", 0, 1, shape=2)
+        pm.Normal("distance", pm.math.sqrt((x**2).sum()), 1, observed=4)
+        assert np.linalg.norm(find_MAP()["x"]) == pytest.approx(2)
 
 
 def test_a_tiny_scale_is_no_funnel(model):
@@ -141,7 +149,10 @@ def test_a_long_way_in_a_linear_transform_is_no_funnel():
 def test_a_prior_that_is_infinite_at_its_bound_is_reported():
     with pm.Model(), pytest.warns(RuntimeWarning, match="no maximum.*p_logodds__"):
         pm.Bernoulli("y", pm.Beta("p", 0.5, 0.5), observed=[1, 1, 1])
-        assert find_MAP()["p"] == pytest.approx(1)
+        pm.Normal("other", np.arange(10), np.logspace(-1, 1, 10), initval=np.zeros(10))
+        found = find_MAP()
+    assert found["p"] == pytest.approx(1)
+    np.testing.assert_allclose(found["other"], np.arange(10), atol=1e-3)
 
 
 def test_a_discrete_variable_is_named():
