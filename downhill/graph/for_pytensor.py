@@ -40,6 +40,8 @@ _NEEDLESS = [
     "local_subtensor_merge_integer",
     "local_subtensor_merge",
 ]
+# This takes a pass for each step of a recurrence that is written out, as by a loop of Python's.
+_SLOW_WHEN_DEEP, _DEEP = ["local_greedy_distributor"], 300
 # These get the shape wrong where an operand only broadcasts.
 _FAULTY = ["local_add_of_sparse_write", "local_sign_div"]
 # The rewrites of the "specialize" stage that change values, and those that prepare for them.
@@ -88,8 +90,9 @@ class PyTensor(Library):
 
     def rewritten(self, outputs: Sequence[Variable]) -> Subgraph:
         copy = FunctionGraph(leaves(outputs), list(outputs), clone=True)
+        excluded = _NEEDLESS + _FAULTY + _SLOW_WHEN_DEEP * (_depth(outputs) > _DEEP)
         with pytensor.config.change_flags(traceback__limit=0), np.errstate(all="ignore"):
-            optdb.query(Query(_STAGES, exclude=_NEEDLESS + _FAULTY)).rewrite(copy)
+            optdb.query(Query(_STAGES, exclude=excluded)).rewrite(copy)
             optdb["specialize"].query(Query(_LATE_STABILIZERS)).rewrite(copy)
             if "slogdet_specialization" in optdb:  # later versions give it a stage of its own
                 optdb["slogdet_specialization"].rewrite(copy)
@@ -211,6 +214,13 @@ class PyTensor(Library):
         if indices == list(node.inputs[first:]):
             return None
         return node.clone_with_new_inputs([*node.inputs[:first], *indices]).outputs
+
+
+def _depth(outputs: Sequence[Variable]) -> int:
+    depths: dict[Node, int] = {}
+    for node in nodes(outputs):
+        depths[node] = 1 + max((depths.get(x.owner, 0) for x in node.inputs), default=0)
+    return max(depths.values(), default=0)
 
 
 def _body(op: Any) -> Subgraph:
