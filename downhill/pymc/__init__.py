@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from ..extras import require
+from .arguments import parsed
 
 if TYPE_CHECKING:
     from .approximation import Approximation
@@ -41,17 +42,16 @@ def find_MAP(
         options: Those of :func:`downhill.minimize`.
     """
     require("pymc", "downhill.pymc")
-    from .arguments import as_generator, our_spelling
     from .density import density_of
     from .mode import find_mode
+    from .start import initial_point
     from .traces import as_trace
 
-    given = our_spelling(start=start, random_seed=random_seed, **options)
-    start, rng = given.pop("start", None), as_generator(given.pop("random_seed", None))
+    start, rng, given = parsed(start, random_seed, options)
     density = density_of(model)
     whole = density.on_all_rows("find_MAP")
     free = whole.free(vars)
-    point = whole.initial_point(start, rng, free if jitter else ())
+    point = initial_point(whole, start, rng, free if jitter else ())
     point, result = find_mode(whole, point, free, False, given)
     found: Any = whole.values_at(point)
     if return_inferencedata:
@@ -80,19 +80,18 @@ def fit(
     """
     require("pymc", "downhill.pymc")
     from .advi import advi
-    from .arguments import as_generator, our_spelling
     from .density import density_of
     from .laplace import laplace
+    from .start import initial_point
 
     if not isinstance(method, str) or method.lower() not in _METHODS:
         raise ValueError(
             f"method must be one of {', '.join(map(repr, _METHODS))}; found {method!r}"
         )
-    given = our_spelling(start=start, random_seed=random_seed, **options)
-    start, rng = given.pop("start", None), as_generator(given.pop("random_seed", None))
+    start, rng, given = parsed(start, random_seed, options)
     density = density_of(model)
-    density.free(None)
-    point = density.initial_point(start, rng)
+    density.free(None)  # which refuses a discrete variable
+    point = initial_point(density, start, rng)
     if method.lower() == "laplace":
         return laplace(density, point, rng, given)
     return advi(density, point, method.lower() == "fullrank_advi", rng, given)

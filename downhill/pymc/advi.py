@@ -21,8 +21,10 @@ from .arguments import next_seed, with_callback
 from .density import Density, Point, flat
 from .family import Family
 from .first_guess import FirstGuess, steepest_slope
+from .start import explain_bad_start
 from .watch import Watch
 
+_LIMITS = "max_steps", "max_seconds", "max_updates"
 _EPOCH = 500  # steps
 _MOST_STEPS = 1_000_000
 _ROWS_FOR_ANCHOR = 20  # for each unknown. With fewer, the posterior is too wide for it to help
@@ -38,13 +40,6 @@ def _decay(least: int, step: Variable) -> Variable:
     return 1 - 1 / (step / 3.0 + least)
 
 
-def _limits_of_guess(options: Mapping[str, Any]) -> tuple[float, float]:
-    """Evaluations and seconds. A run that will be resumed deserves the whole first guess."""
-    steps, seconds = options.get("max_steps"), options.get("max_seconds")
-    brief = steps is not None and options.get("checkpoint") is None
-    return 10 * steps if brief else inf, inf if seconds is None else seconds / 2  # type: ignore[operator]
-
-
 def advi(
     density: Density,
     start: Point,
@@ -55,10 +50,13 @@ def advi(
     library, whole = density.library, density.whole
     gradient = (whole or density).gradient(start, options.get("engine", "auto"))
     if not np.isfinite(gradient(flat(start))[0]):
-        density.explain_bad_start(start)
-    limits = [checked(x, options.get(x)) for x in ("max_steps", "max_seconds", "max_updates")]
+        explain_bad_start(density, start)
+    steps, seconds, epochs = (checked(name, options.get(name)) for name in _LIMITS)
+    # A run that will be resumed deserves the whole first guess.
+    evaluations = inf if steps is None or options.get("checkpoint") is not None else 10 * steps
     with np.errstate(all="ignore"):
-        guess = FirstGuess(gradient, flat(start), rng, *_limits_of_guess(options))
+        half_the_time = inf if seconds is None else seconds / 2
+        guess = FirstGuess(gradient, flat(start), rng, evaluations, half_the_time)
         guess.improve()
         root = guess.covariance_root() if full_rank else guess.deviation
 
@@ -82,7 +80,7 @@ def advi(
     }
     given = overlaid(defaults, options)
     epoch = whole_number("train_batches", given.pop("train_batches", _EPOCH), 1)
-    unlimited = limits == [None] * 3
+    unlimited = (steps, seconds, epochs) == (None, None, None)
     if unlimited:
         given["max_updates"] = -(-_MOST_STEPS // epoch)
     watch = Watch(family, anchor, epoch, stops=options.get("patience", 0) is not None)

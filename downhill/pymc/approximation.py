@@ -11,6 +11,7 @@ from ..updates.options import whole
 from .arguments import as_generator
 from .density import Point, density_of, flat, shapes_of
 from .family import deviations
+from .start import initial_point
 from .traces import as_trace
 
 
@@ -61,7 +62,7 @@ class Approximation:
         """
         rng = self._rng if random_seed is None else as_generator(random_seed)
         density, root = density_of(self.model), self._root
-        now = density.initial_point(None, np.random.default_rng(0))
+        now = initial_point(density, None, np.random.default_rng(0))
         if (list(now), shapes_of(now)) != (list(self.mean), shapes_of(self.mean)):
             raise ValueError(
                 "the model's free variables or their shapes have changed since this fit; sample "

@@ -28,7 +28,10 @@ _ADVICE = {
 }
 
 
-def our_spelling(start: Any, random_seed: Any, **options: Any) -> dict[str, Any]:
+def parsed(
+    start: Any, random_seed: Any, options: Mapping[str, Any]
+) -> tuple[Any, np.random.Generator, dict[str, Any]]:
+    """The start, a generator and the options for `minimize`, whichever way each was spelled."""
     named = {"start": start, "random_seed": random_seed}
     ours = {name: value for name, value in named.items() if value is not None}
     for name, value in options.items():
@@ -40,7 +43,7 @@ def our_spelling(start: Any, random_seed: Any, **options: Any) -> dict[str, Any]
         if own in ours:
             raise TypeError(f"{own} is given twice, under two names; leave one out")
         ours[own] = ("auto" if value else False) if name == "progressbar" else value
-    return ours
+    return ours.pop("start", None), as_generator(ours.pop("random_seed", None)), ours
 
 
 def with_callback(options: Mapping[str, Any], first: Any) -> dict[str, Any]:

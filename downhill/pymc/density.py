@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
@@ -11,12 +11,10 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.data import MinibatchOp
 from pymc.distributions.dist_math import SplineWrapper
-from pymc.initial_point import convert_str_to_rv_dict, make_initial_point_expression
 from pymc.logprob.basic import transformed_conditional_logp
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
 
 from .. import graph
-from ..data.values import assign
 from ..functional import function
 from ..graph import Variable
 from ..methods.layout import Layout
@@ -71,64 +69,7 @@ class Density:
             )
         return names
 
-    def initial_point(self, start: Any, rng: Any, jittered: Collection[str] = ()) -> Point:
-        """PyMC's. An earlier result may be the `start`, so deterministics in it are passed over."""
-        model = self.model
-        if not isinstance(start, (Mapping, type(None))):
-            raise TypeError(f"start must be a dict of values by name, found {type(start).__name__}")
-        given = {getattr(key, "name", key): value for key, value in (start or {}).items()}
-        priors = {rv.name: model.rvs_to_values[rv].name for rv in model.free_RVs}
-        known = {*priors, *self.variables, *(variable.name for variable in model.deterministics)}
-        if unknown := [str(name) for name in given if name not in known]:
-            raise ValueError(
-                f"start: {', '.join(unknown)} isn't a free variable; "
-                f"choose from {', '.join(priors)}"
-            )
-        # Where both are given, the unconstrained value has the more digits.
-        names = [value if value in given else name for name, value in priors.items()]
-        overrides = {name: given[name] for name in names if name in given}
-        seed = next_seed(rng)
-        point = self.kept("start", lambda: self._starter({}))(seed)
-        point = self._start_with(overrides, point, seed) if overrides else point
-        for name in jittered:
-            point[name] += rng.uniform(-1, 1, point[name].shape)
-        return point
-
-    def _start_with(self, overrides: Mapping[str, Any], usual: Point, seed: int) -> Point:
-        """Numbers go in shared variables, so that other numbers need no new function."""
-        if any(isinstance(x, str) or graph.is_variable(x) for x in overrides.values()):
-            return self._starter(overrides)(seed)
-        arrays, examples = {}, self.values_at(usual)
-        for name, value in overrides.items():
-            shape = examples[name].shape
-            if np.shape(value) not in (shape, ()):
-                raise ValueError(f"start: {name} has the shape {np.shape(value)}, not {shape}")
-            arrays[name] = np.full(shape, value, examples[name].dtype)
-
-        def make() -> tuple[dict[str, Variable], Callable[[int], Point]]:
-            like = {name: self.library.constant(x, x.dtype.name) for name, x in arrays.items()}
-            holders = {name: self.library.shared(x, like=like[name]) for name, x in arrays.items()}
-            return holders, self._starter(holders)
-
-        holders, starter = self.kept(("start", *arrays, shapes_of(arrays)), make)
-        assign(holders, arrays)
-        return starter(seed)
-
-    def _starter(self, overrides: Mapping[str, Any]) -> Callable[[int], Point]:
-        """PyMC's own function for this would wait for a C compiler, in some models."""
-        model = self.model
-        strategies = {**model.rvs_to_initial_values, **convert_str_to_rv_dict(model, overrides)}
-        expressions = make_initial_point_expression(
-            free_rvs=model.free_RVs,
-            rvs_to_transforms=model.rvs_to_transforms,
-            initval_strategies=strategies,
-            return_transformed=True,
-        )
-        outputs = graph.rebuild(_as_tensors(expressions), {}, _without_mark)
-        compute = self._seeded([], outputs)
-        return lambda seed: dict(zip(self.variables, compute(seed)))
-
-    def _seeded(self, inputs: list, outputs: list, engine: str = "auto") -> Callable[..., list]:
+    def seeded(self, inputs: list, outputs: list, engine: str = "auto") -> Callable[..., list]:
         """A function whose first argument is the seed of any draws that it makes."""
         outputs, generators = self.with_own_generators(outputs, np.random.default_rng())
         compute = function(inputs, outputs, engine=engine)
@@ -148,11 +89,6 @@ class Density:
         old = filter(library.is_generator, graph.leaves(outputs))
         new = {v: type(v)(v.type, library.generator(next_seed(rng)), False) for v in old}
         return graph.rebuild(outputs, dict(new)), list(new.values())
-
-    def explain_bad_start(self, point: Point) -> None:
-        """Raise PyMC's own error, which lists the terms, if the density isn't finite there."""
-        with np.errstate(all="ignore"):
-            self.model.check_start_vals(point, mode="FAST_COMPILE")
 
     # Graphs.
 
@@ -196,7 +132,7 @@ class Density:
             model, variable = self.model, self.variables[name]
             rv = model.values_to_rvs[variable]
             logs = model.rvs_to_transforms[rv].log_jac_det(variable, *rv.owner.inputs)
-            logs = _as_tensors(self.at(model.replace_rvs_by_values([logs]), values))
+            logs = as_tensors(self.at(model.replace_rvs_by_values([logs]), values))
             (total,) = self.library.stabilize([logs[0].sum()])
             (slopes,) = self.library.gradients(total, [values[name]])
             return function([], values[name].zeros_like() if slopes is None else slopes)
@@ -225,7 +161,7 @@ class Density:
 
         def make() -> Callable[..., list]:
             x = self.library.tensor.dvector("x")
-            return partial(self._seeded([x], self.with_gradient(x, point), engine), 0)
+            return partial(self.seeded([x], self.with_gradient(x, point), engine), 0)
 
         return self.kept(("gradient", shapes_of(point), engine), make)
 
@@ -246,7 +182,7 @@ class Density:
             x = self.library.tensor.dvector("x")
             named = graph.rebuild(self._named, {}, _all_rows if self._all_rows else None)
             outputs = self.at(named, self.parts_of(x, point))
-            return function([x], _as_tensors(outputs))
+            return function([x], as_tensors(outputs))
 
         columns = zip(*map(self.kept(("values", shapes_of(point)), make), vectors))
         return {variable.name: np.stack(x) for variable, x in zip(self._named, columns)}
@@ -304,16 +240,12 @@ def shapes_of(point: Point) -> tuple:
     return tuple(value.shape for value in point.values())
 
 
-def _as_tensors(expressions: Sequence[Variable]) -> list[Variable]:
+def as_tensors(expressions: Sequence[Variable]) -> list[Variable]:
     return [x.values if hasattr(x.type, "dims") else x for x in expressions]
 
 
 def _all_rows(node: Any) -> list[Variable] | None:
     return list(node.inputs) if isinstance(node.op, MinibatchOp) else None
-
-
-def _without_mark(node: Any) -> Variable | None:
-    return node.inputs[0] if type(node.op).__name__ == "InitialPoint" else None
 
 
 def _without_spline(node: Any) -> Variable | None:

@@ -30,9 +30,8 @@ class Family:
         self.params = [self._shift, self._log_scale]
         if root.ndim == 2:
             self._mixing = shared(np.zeros((size, size)), "mixing")
-            self._triangle = (
-                np.tri(size, k=-1) / size**0.5
-            )  # the jitter of a row's elements adds up
+            # Scaled, because the jitter of a row's elements adds up.
+            self._triangle = np.tri(size, k=-1) / size**0.5
             self.params.append(self._mixing)
 
     def draw(self) -> tuple[Variable, Variable]:

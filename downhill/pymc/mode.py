@@ -17,6 +17,7 @@ from ..shortcuts import minimize
 from ..training.result import Result
 from .arguments import with_callback
 from .density import Density, Point
+from .start import explain_bad_start
 from .unbounded import Unbounded
 
 # A mode on the bound of a constrained variable is infinitely far away, and that is no fault.
@@ -50,7 +51,7 @@ def find_mode(
         try:
             result = descend(**given)
         except FloatingPointError:
-            density.explain_bad_start(start)
+            explain_bad_start(density, start)
             _nudge(params, start)
             result = descend(**given)
         unbounded.look(result.optimizer, result.stop_reason in ("stalled", "diverged", "patience"))

@@ -17,6 +17,7 @@ import pytensor
 import structures
 
 from downhill.pymc.density import density_of, flat
+from downhill.pymc.start import initial_point
 
 CASES = {
     **{f"prior {x}": partial(each.as_prior, x) for x in [*each.CONTINUOUS, *each.MULTIVARIATE]},
@@ -64,7 +65,7 @@ def check(name):
     log.addHandler(records), log.setLevel(logging.INFO)
     try:
         density = density_of(model)
-        start = density.initial_point(None, np.random.default_rng(0))
+        start = initial_point(density, None, np.random.default_rng(0))
         if (flat(again) == flat(answers[0][0])).all():  # or PyMC draws it
             np.testing.assert_allclose(flat(start), flat(again), 1e-6, 1e-9, err_msg="start")
         records.flush()

@@ -10,6 +10,7 @@ pytest.importorskip("pymc")
     [
         "prior VonMises",
         "prior GARCH11",
+        "prior Interpolated",
         "likelihood OrderedProbit",
         "censored Gamma",
         "transform chain",

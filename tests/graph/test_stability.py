@@ -85,6 +85,16 @@ def test_a_long_product_is_simplified_in_parts():
     np.testing.assert_allclose(natively(outputs), function([], outputs)())
 
 
+@pytensor_only
+def test_a_recurrence_that_is_written_out():
+    x = shared(0.5)
+    h, value, slope = x, 0.5, 1.0
+    for _ in range(40):
+        h, new = T.sqrt(1 + x * h**2), (1 + 0.5 * value**2) ** 0.5
+        value, slope = new, (value**2 + value * slope) / (2 * new)
+    np.testing.assert_allclose(natively([h, lib.grad(h, x)]), [value, slope])
+
+
 def test_a_failed_parameter_check_means_no_density():
     pm = pytest.importorskip("pymc")
     (loss,) = LIBRARY.stabilize([-pm.logp(pm.Normal.dist(0, shared(-1.0)), np.ones(2)).sum()])
