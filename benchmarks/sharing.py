@@ -26,7 +26,7 @@ JOBS_PER_CORE, TARGET = 2, 1.3
 
 
 def _matrix_function(name: str) -> Iterator[float]:
-    """Our products beside LAPACK, which `det` calls from machine code and `eigh` from Python."""
+    """Our products beside LAPACK, which both call from machine code."""
     import pytensor
     import pytensor.tensor as pt
 

@@ -14,6 +14,8 @@ from ..graph import Variable
 from .variables import same_graph
 
 _LINEAR = "Add Sub Neg Cast Identity Sum DimShuffle Reshape Flatten Join MakeVector SpecifyShape"
+_SCALING = "Mul Neg Cast Identity DimShuffle Reshape Flatten SpecifyShape"
+_INDEXING = "Subtensor AdvancedSubtensor AdvancedSubtensor1"
 _GRADIENT_ONLY = "ZeroGrad DisconnectedGrad ConsiderConstant GradClip GradScale"
 _KINKED = "Abs Maximum Minimum Clip Switch Max Min MaxAndArgmax SortOp Pool Sgn Sign Floor Ceil"
 
@@ -91,6 +93,27 @@ def is_smooth(loss: Variable, params: Collection[Variable]) -> bool:
     return True
 
 
+def absolute_parameters(loss: Variable, params: Collection[Variable]) -> list[Variable]:
+    """The absolute values in `loss` of a parameter's own elements, times what has no parameter."""
+    library, trained = graph.library_of(loss), depending_on(loss, params)
+
+    def is_own(x: Variable) -> bool:
+        while x.owner:
+            name, inputs = library.operation(x.owner), x.owner.inputs
+            moving = [parent for parent in inputs if parent in trained]
+            if len(moving) != 1 or not (
+                name in _SCALING.split()
+                or ((name == "TrueDiv" or name in _INDEXING.split()) and moving == inputs[:1])
+                or (name in ("Add", "Sub") and all(_equals(y, 0) for y in {*inputs} - trained))
+            ):
+                return False
+            (x,) = moving
+        return x in trained
+
+    nodes = (node for node in graph.nodes([loss]) if library.operation(node) == "Abs")
+    return [node.outputs[0] for node in nodes if is_own(node.inputs[0])]
+
+
 def alters_gradient(loss: Variable, params: Collection[Variable]) -> bool:
     """Whether its gradient may not be its derivative, as with a straight-through estimator.
 
@@ -135,7 +158,7 @@ def depending_on(loss: Variable, params: Collection[Variable]) -> set[Variable]:
 def _as_square(x: Variable, trained: set[Variable]) -> Square | None:
     node, library = x.owner, graph.library_of(x)
     name, first = library.operation(node), node.inputs[0]
-    if name == "Sqr" or (name == "Pow" and _is_two(node.inputs[1])):
+    if name == "Sqr" or (name == "Pow" and _equals(node.inputs[1], 2)):
         if first.owner and library.operation(first.owner) == "Abs":
             first = first.owner.inputs[0]
         return Square(x, first, lambda r: r * r)
@@ -163,7 +186,7 @@ def _weighted(weights: list[Variable], residual: Variable) -> Variable:
     return reduce(mul, weights, residual * residual)
 
 
-def _is_two(x: Any) -> bool:
+def _equals(x: Any, number: int) -> bool:
     while x.owner and graph.library_of(x).operation(x.owner) in ("DimShuffle", "Cast"):
         x = x.owner.inputs[0]
-    return hasattr(x, "data") and bool(np.all(x.data == 2))
+    return hasattr(x, "data") and bool(np.all(x.data == number))

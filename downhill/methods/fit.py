@@ -20,10 +20,15 @@ _KINDS = ("least_squares", "likelihood")
 
 class Fit:
     def __init__(
-        self, objective: GraphObjective, point: Point, runner: Runner, converged: bool
+        self,
+        objective: GraphObjective,
+        point: Point,
+        runner: Runner,
+        converged: bool,
+        on_a_kink: bool,
     ) -> None:
         self._objective, self._point, self._runner = objective, point, runner
-        self._converged = converged
+        self._converged, self._on_a_kink = converged, on_a_kink
         self._found: dict[str, Inverse] = {}
 
     @property
@@ -80,6 +85,12 @@ class Fit:
                 self._found[kind] = self._work_out(kind == "least_squares")
         if not self._converged:
             warn("the fit didn't converge, so its errors may mean nothing", RuntimeWarning)
+        elif self._on_a_kink:
+            warn(
+                "the minimum lies on a kink of the loss, where errors from its curvature may mean "
+                "nothing; use a bootstrap",
+                RuntimeWarning,
+            )
         return self._found[kind]
 
     def _work_out(self, least_squares: bool) -> Inverse:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from math import ceil, isfinite
 from time import perf_counter
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from ..cores import blas_limit
 from ..data.feeds import ArrayFeed, Feed, StreamFeed
 from ..data.values import Tree
 from ..messages import warn
+from ..solvers.kinks import KinkAware
 from ..solvers.lagrangian import Lagrangian
 from ..solvers.solver import Memory, Objective, Point, Solver
 from ..updates.rule import RuleContext
@@ -128,7 +130,7 @@ class FullBatch(Method):
             return None
         point = self._present_point()
         converged = point is self._solver.point and self.ending == Ending("converged")
-        return Fit(self._objective, point, self.runner, converged)
+        return Fit(self._objective, point, self.runner, converged, "dilation" in self._memory)
 
     def reset(self, untrained: Callable[[], RuleContext]) -> None:
         self._memory, self._solver = Memory(), None
@@ -191,10 +193,11 @@ class FullBatch(Method):
         self._objective = objective = GraphObjective(
             graphs, self.feed, box, self.runner, choice.least_squares
         )
+        make = partial(KinkAware, choice.make)
         if graphs.conditions:
-            solver: Solver = Lagrangian(objective, self._memory, choice.make)
+            solver: Solver = Lagrangian(objective, self._memory, make)
         else:
-            solver = choice.make(objective, self._memory)
+            solver = make(objective, self._memory)
         earlier = self._memory.get("loss")
         self._start(solver, graphs.layout.read(self._memory.get("x")).copy())
         if earlier is not None and earlier[0] != solver.point.monitors[0]:

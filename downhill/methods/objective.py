@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from .. import graph
-from ..analysis import find_squares
+from ..analysis import absolute_parameters, find_squares, is_smooth
 from ..data.batches import Batches
 from ..data.feeds import Feed
 from ..engines import Step
 from ..graph import Variable
+from ..solvers.kinks import with_kinks_at_zero
 from ..solvers.lagrangian import Constrained
 from ..solvers.models import MOST_DENSE
 from ..solvers.solver import Box, Point
@@ -84,7 +85,7 @@ class Graphs:
     @cached_property
     def values(self) -> Paced:
         """Outputs: the monitors' columns, then the loss, then the penalty. Arrays: the gradient
-        of each term, then that of the penalty and the conditions' values."""
+        of each term, then that of the penalty and the conditions' values, then `kink_weights`."""
         problem = self.problem
         if self.terms:
             arrays = [self._per_row(self._flat(g), weight) for g, weight in problem.gradient_terms]
@@ -95,7 +96,23 @@ class Graphs:
         if self.conditions:
             outputs.append(self._penalty)
             arrays += [self._flat(self._gradients(self._penalty)), self._joined(self.conditions)]
-        return self._paced("the gradient", outputs, arrays)
+        return self._paced("the gradient", outputs, [*arrays, *self.kink_weights])
+
+    @cached_property
+    def kink_weights(self) -> list[Variable]:
+        """The derivative by each parameter's absolute value, unless none is taken."""
+        total = self.loss + self._penalty if self.conditions else self.loss
+        absolutes = absolute_parameters(total, self.params)
+        weights = self.library.gradients(total, absolutes) if absolutes else []
+        if all(weight is None for weight in weights):
+            return []
+        # Each is linear in a parameter's size, so its slope at 1 is its slope next to 0.
+        ones = {p: p.type() for p in self.params}
+        pairs = zip(weights, graph.rebuild(absolutes, ones))
+        rise = sum((weight * x).sum() for weight, x in pairs if weight is not None)
+        found = self.library.gradients(rise, list(ones.values()))
+        flat = self._flat({p: p.zeros_like() if g is None else g for p, g in zip(ones, found)})
+        return graph.rebuild([flat], {one: p.ones_like() for p, one in ones.items()})
 
     @cached_property
     def squares(self) -> Any:
@@ -119,7 +136,7 @@ class Graphs:
             with self.runner.ranks.clock.stopped("differentiating twice"):
                 try:
                     self._curvatures[gauss_newton] = self._products(gauss_newton)
-                except (NotImplementedError, self.library.module.gradient.NullTypeGradError):
+                except Exception:  # operations refuse a second derivative with errors of all kinds
                     self._curvatures[gauss_newton] = None
         return self._curvatures[gauss_newton]
 
@@ -238,7 +255,7 @@ class GraphObjective(Constrained):
         self.graphs, self.feed, self.box, self.gauss_newton = graphs, feed, box, gauss_newton
         self._ranks, self._report = runner.ranks, runner.problem.training
         self._single = feed.constant if runner.ranks.size == 1 else None
-        self.size = graphs.layout.size
+        self.size, self.smooth = graphs.layout.size, runner.problem.ask(is_smooth, graphs.params)
         dtypes = {variable.dtype for variable in (graphs.loss, *graphs.params)}
         self.dtype = min(map(np.dtype, dtypes), key=lambda dtype: dtype.itemsize)
         self.name = graphs.layout.labels(runner.problem.names)  # type: ignore[method-assign,assignment]
@@ -255,7 +272,7 @@ class GraphObjective(Constrained):
         graphs.trial.get_value(borrow=True)[:] = x
         self.evaluations += 1
         row, *arrays = self._mean(self._values)
-        means = row.tolist()
+        means, kink_weights = row.tolist(), arrays.pop() if graphs.kink_weights else None
         monitors = self._report.read(means)
         conditions, penalty, pull = Point._field_defaults["conditions"], 0.0, None
         if self._counts:
@@ -268,7 +285,8 @@ class GraphObjective(Constrained):
         if self.box is not None and not isfinite(gradient.sum()):
             on_bound = np.isinf(gradient) & ((x == self.box.low) | (x == self.box.high))
             gradient[on_bound] = np.sign(gradient[on_bound])  # as a root has at 0
-        return Point(x, loss + penalty, gradient, monitors, conditions)
+        point = Point(x, loss + penalty, gradient, monitors, conditions)
+        return point if kink_weights is None else with_kinks_at_zero(point, kink_weights, self.box)
 
     def products(self, x: np.ndarray, directions: np.ndarray, whole: bool) -> np.ndarray | None:
         parts = self.graphs.curvatures(self.gauss_newton and not whole)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from .lbfgs import Descent
-from .models import MOST_DENSE, DenseModel, IterativeModel, differences
+from .models import MOST_DENSE, DenseModel, IterativeModel, by_curvature, differences
 from .solver import Memory, Objective, Outcome, Solver
 from .trust_region import TrustRegion
 from .verdict import STALLED, is_negligible, is_on_a_plateau, judged
@@ -79,7 +79,7 @@ class CheckedDescent(Solver):
         small = objective.size <= MOST_DENSE
         model: DenseModel | IterativeModel
         if objective.size <= _FEW or (small and objective.evaluations > 2 * objective.size):
-            model = DenseModel(products, point, free, _by_curvature, objective.precision, False)
+            model = DenseModel(products, point, free, by_curvature, objective.precision, False)
             clear = model.condition < _WELL_CONDITIONED / objective.precision**0.5
             clear = clear and not is_on_a_plateau(objective, point, model)
         else:  # a search that was short for its size met no narrow valley
@@ -89,7 +89,3 @@ class CheckedDescent(Solver):
         if clear and is_negligible(objective, point, model):
             return judged(objective, point, self._origin, model)
         return None if small else STALLED
-
-
-def _by_curvature(diagonal: np.ndarray) -> np.ndarray:
-    return np.sqrt(np.where(diagonal != 0, abs(diagonal), abs(diagonal).max() or 1))

@@ -23,7 +23,7 @@ class Inverse(NamedTuple):
 
 
 def inverse_curvature(objective: Objective, point: Point) -> Inverse:
-    size, box, precision = objective.size, objective.box, objective.precision
+    size, box, precision = objective.size, point.orthant or objective.box, objective.precision
     if size > MOST_PARAMETERS:
         raise ValueError(
             f"a covariance matrix of {size} parameters is too large (the most is "

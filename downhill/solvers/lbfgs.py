@@ -75,7 +75,7 @@ class Descent:
 
     def iterate(self) -> float:
         """Move `point` by one line search, and return the length of the step."""
-        start, box = self.point, self._box
+        start, box = self.point, self.point.orthant or self._box
         if box is None:
             direction = self._curvature.direction(start.gradient)
         else:
@@ -89,6 +89,8 @@ class Descent:
             return 0.0
         length, point = found
         change = point.gradient - start.gradient
+        if start.orthant:  # where a parameter lands on a kink, the gradient's jump is no curvature
+            free &= point.x != 0
         self._curvature.add(point.x - start.x, change if box is None else change * free)
         self.point, self.x[:] = point, point.x
         counts = self._counts  # stalls, restarts, and the loss after the latest progress

@@ -62,6 +62,11 @@ def differences(objective: Objective, point: Point) -> Products:
     return lambda directions: np.nan_to_num([product(d) for d in directions], posinf=0, neginf=0)
 
 
+def by_curvature(diagonal: np.ndarray) -> np.ndarray:
+    """A scale that takes out the parameters' units."""
+    return np.sqrt(np.where(diagonal != 0, abs(diagonal), abs(diagonal).max() or 1))
+
+
 def eigenpairs(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Eigenvalues from the lowest up, and the eigenvectors as rows."""
     from scipy.linalg import lapack  # on first use, which keeps our own import short

@@ -11,21 +11,6 @@ import numpy as np
 _FARTHEST = 1e140  # a search that never turns upwards ends beyond this
 
 
-class Point(NamedTuple):
-    """Flat parameters, and what was measured there.
-
-    Attributes:
-        loss: What is minimized. With constraints, it isn't the user's loss.
-        conditions: The values of the equalities, and then of the inequalities.
-    """
-
-    x: np.ndarray
-    loss: float
-    gradient: np.ndarray
-    monitors: Sequence[float] = ()
-    conditions: np.ndarray = np.zeros(0)
-
-
 class Box(NamedTuple):
     low: np.ndarray
     high: np.ndarray
@@ -33,9 +18,35 @@ class Box(NamedTuple):
     def clip(self, x: np.ndarray) -> np.ndarray:
         return np.minimum(np.maximum(x, self.low), self.high)
 
+    def mirror(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`x` reflected at the bounds until it is within them, and the derivative of that."""
+        nearest, width = self.clip(x), self.high - self.low
+        depth = np.where(width > 0, abs(x - nearest) % (2 * width), 0)
+        returning = depth > width
+        depth = np.where(returning, 2 * width - depth, depth)
+        signs = np.where((x == nearest) | returning, 1, -1) * (width > 0)
+        return self.clip(nearest + np.sign(nearest - x) * depth), signs
+
     def allows(self, x: np.ndarray, direction: np.ndarray) -> np.ndarray:
         """Which elements of `x` can move that way."""
         return np.where(direction > 0, x < self.high, x > self.low)
+
+
+class Point(NamedTuple):
+    """Flat parameters, and what was measured there.
+
+    Attributes:
+        loss: What is minimized. With constraints, it isn't the user's loss.
+        conditions: The values of the equalities, and then of the inequalities.
+        orthant: If there are kinks at 0, bounds that also keep a step from crossing those.
+    """
+
+    x: np.ndarray
+    loss: float
+    gradient: np.ndarray
+    monitors: Sequence[float] = ()
+    conditions: np.ndarray = np.zeros(0)
+    orthant: Box | None = None
 
 
 class Objective(ABC):
@@ -45,6 +56,7 @@ class Objective(ABC):
     dtype: The narrowest that the loss is computed in.
     evaluations: How many points have been measured.
     gauss_newton: Whether its curvature is only the Gauss-Newton part of the Hessian.
+    smooth: Whether it has none of the operations that are known for kinks.
     """
 
     size: int
@@ -52,6 +64,7 @@ class Objective(ABC):
     dtype: np.dtype = np.dtype("float64")
     evaluations = 0
     gauss_newton = False
+    smooth = True
 
     @property
     def precision(self) -> float:
@@ -77,10 +90,11 @@ class Objective(ABC):
 
     def free(self, point: Point) -> np.ndarray | None:
         """Which parameters no bound holds back, or None if all are free."""
-        if self.box is None:
+        box = point.orthant or self.box
+        if box is None:
             return None
-        free = self.box.allows(point.x, -point.gradient)
-        free |= (point.gradient == 0) & (self.box.low < self.box.high)
+        free = box.allows(point.x, -point.gradient)
+        free |= (point.gradient == 0) & (box.low < box.high)
         return None if free.all() else free
 
 

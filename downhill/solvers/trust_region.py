@@ -13,7 +13,14 @@ import numpy as np
 
 from .models import MOST_DENSE, DenseModel, IterativeModel, exact_products
 from .solver import CONVERGED, Memory, Objective, Outcome, Point, Solver
-from .verdict import STALLED, is_negligible, is_on_a_plateau, judged, off_the_plateau
+from .verdict import (
+    STALLED,
+    down_the_valley,
+    is_negligible,
+    is_on_a_plateau,
+    judged,
+    off_the_plateau,
+)
 
 Model = Union[DenseModel, IterativeModel]
 _FIRST_RADIUS = 1.0
@@ -76,7 +83,7 @@ class TrustRegion(Solver):
             if step is model.newton and self._is_last(model):
                 return self._take_last(model)
             x, fall = here.x + step.move, step.fall
-            if (box := self.objective.box) is not None:
+            if (box := here.orthant or self.objective.box) is not None:
                 blocked = ~box.allows(here.x, step.move) & (step.move != 0)
                 free = np.ones(len(x), bool) if free is None else free
                 if blocked.any() and (free & ~blocked).any():  # on a bound, and pushed at it
@@ -171,13 +178,27 @@ class TrustRegion(Solver):
             self.point, self._x[:], self._numbers[_LOSS] = point, point.x, point.loss
         self._here, self._searcher[:] = point, point.x
 
+    def _hidden_from(self, model: Model | None) -> Point | None:
+        """A better point that the model doesn't show."""
+        here, slight = self._here, sqrt(self._precision)
+        if lower := off_the_plateau(self.objective, here, model):
+            return lower
+        lower = down_the_valley(self.objective, here, model, slight)
+        # Where the parameters and the loss vanish together, there is always a better one.
+        first = abs(self._origin)
+        sizes = np.maximum(abs(here.x), np.where(first > 0, first, first.max()))
+        if not (lower and (abs(lower.x - here.x) > slight * sizes).any()):
+            return None
+        self._scale[:] = 0
+        return lower
+
     def _end(self, outcome: Outcome, model: Model | None = None) -> float:
         """End this attempt, and with it the search unless there is a doubt and another to make."""
         numbers, best, here = self._numbers, self.point, self._here
         if self._needs_whole_hessian(outcome, model):
             numbers[[_WHOLE, _COUNT, _RADIUS]] = 1, 0, 0
             return 0.0
-        if lower := off_the_plateau(self.objective, here, model):
+        if lower := self._hidden_from(model):
             numbers[_RADIUS] = 0
             self._move_to(lower)
             return 0.0

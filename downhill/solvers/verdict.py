@@ -6,12 +6,12 @@ from math import isfinite, sqrt
 
 import numpy as np
 
-from .models import DenseModel, IterativeModel
+from .models import DenseModel, IterativeModel, by_curvature, exact_products
 from .solver import CONVERGED, Objective, Outcome, Point
 
 STALLED = Outcome(
     "stalled",
-    "no step lowers the loss, though its gradient isn't zero; it may have a kink there, or "
+    "no step lowers the loss, though its gradient isn't zero; it may have a jump or kink there, or "
     "too few digits (float32), so the parameters may not be its minimum",
 )
 _NO_MINIMUM = (
@@ -38,11 +38,19 @@ def is_negligible(objective: Objective, point: Point, model: DenseModel | Iterat
 
 
 def noise(objective: Objective, point: Point) -> float:
-    """How much the loss changes when the parameters change in their last bits."""
-    signs = np.random.RandomState(0).choice([-4, -2, 2, 4], (3, len(point.x)))
-    nearby = (objective(objective.inside(point.x * (1 + objective.precision * s))) for s in signs)
-    changes = [abs(other.loss - point.loss) for other in nearby if isfinite(other.loss)]
-    return max([*changes, objective.precision * abs(point.loss)])
+    """How much the loss changes when the parameters change in their last bits.
+
+    Of two opposite changes the smaller counts, since the other may cross a jump.
+    """
+    nudges = objective.precision * np.random.RandomState(0).choice(
+        [-4, -2, 2, 4], (3, len(point.x))
+    )
+    most = objective.precision * abs(point.loss)
+    for nudge in nudges:
+        nearby = (objective(objective.inside(point.x * (1 + way * nudge))) for way in (-1, 1))
+        changes = [abs(other.loss - point.loss) for other in nearby if isfinite(other.loss)]
+        most = max(most, min(changes, default=0))
+    return most
 
 
 def judged(objective: Objective, point: Point, origin: np.ndarray, model: object) -> Outcome:
@@ -59,7 +67,10 @@ def judged(objective: Objective, point: Point, origin: np.ndarray, model: object
         if complaint := _flat_beyond(objective, point, move):
             return _blaming(objective, complaint, move / np.maximum(abs(origin), 1))
     growth = point.x / np.maximum(abs(origin), 1)
-    if abs(growth).max() > _FAR and is_on_a_plateau(objective, point, model):
+    if abs(growth).max() > _FAR and (
+        is_on_a_plateau(objective, point, model)
+        or down_the_valley(objective, point, model, objective.precision**0.7)
+    ):
         return _blaming(objective, _PLATEAU, growth)
     return CONVERGED
 
@@ -95,6 +106,44 @@ def off_the_plateau(objective: Objective, point: Point, model: object) -> Point 
             if trial.loss < best.loss and isfinite(trial.gradient.sum()):
                 best = trial
     return best if point.loss - best.loss > objective.precision**0.5 * abs(point.loss) else None
+
+
+def down_the_valley(objective: Objective, point: Point, model: object, gain: float) -> Point | None:
+    """A point that is lower by the fraction `gain`, if an ill-conditioned model hides one.
+
+    Its scale may be out of date. And in a narrow valley that bends, its least curvature is mostly
+    rounding, so one parameter is moved and held while the others find the floor again.
+    """
+    if not (isinstance(model, DenseModel) and model.condition > objective.precision**-0.5):
+        return None
+    x, free, target = point.x, objective.free(point), point.loss - gain * abs(point.loss)
+    if found := _newton_below(objective, point, free, target):
+        return found
+    weakest = model.directions[abs(model.values).argmin()]
+    relative = abs(np.divide(weakest, x, out=np.zeros_like(x), where=x != 0))
+    others = (np.arange(len(x)) != relative.argmax()) & (True if free is None else free)
+    for fraction in (0.2, -0.2) if relative.any() and others.any() else ():
+        start = objective(objective.inside(x + fraction / relative.max() * weakest))
+        if found := _newton_below(objective, start, others, target):
+            return found
+    return None
+
+
+def _newton_below(
+    objective: Objective, point: Point, free: np.ndarray | None, target: float
+) -> Point | None:
+    """A point below `target`, if a few whole Newton steps from `point` reach one."""
+    for _ in range(8):
+        if not isfinite(point.loss + point.gradient.sum()):
+            break
+        if point.loss < target:
+            return point
+        products = exact_products(objective, point)
+        step = DenseModel(products, point, free, by_curvature, objective.precision).newton
+        if step is None or point.loss - 2 * step.fall > target:
+            break
+        point = objective(objective.inside(point.x + step.move))
+    return None
 
 
 def is_on_a_plateau(objective: Objective, point: Point, model: object) -> bool:
@@ -133,4 +182,7 @@ def _flat_beyond(objective: Objective, point: Point, move: np.ndarray) -> str | 
     for _ in range(40):
         middle = (steep + flat) / 2
         steep, flat = (middle, flat) if rise(middle) > margin else (steep, middle)
-    return _NO_MINIMUM if rise(0.9 * flat) < sqrt(margin * whole) else None
+    if rise(0.9 * flat) < sqrt(margin * whole):
+        return _NO_MINIMUM
+    level = point.loss and max(abs(rise(1.3)), abs(rise(2))) <= margin
+    return _PLATEAU if level and objective.smooth else None

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from mgh import PROBLEMS
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import optimize
-from support import T, build, regression, shared, softplus, train
+from scipy import optimize, special
+from support import THEANO, T, build, regression, shared, softplus, train
 
 SOLVERS = ["lm", "newton", "lbfgs"]
 
@@ -55,6 +55,33 @@ def test_a_separated_logit_has_not_converged(algo, partly):
     with pytest.warns(RuntimeWarning, match=rf"no minimum.*w\[{int(partly)}\]"):
         result = train(softplus((1 - 2 * y) * T.dot(X, w)).sum(), algo=algo)
     assert result.stop_reason == "stalled"
+
+
+@pytest.mark.parametrize("algo", ["lm", "newton"])
+@pytest.mark.filterwarnings("ignore:.*ran off", "ignore:no step lowers")
+def test_a_valley_that_bends_and_never_ends_has_not_converged(algo):
+    _, loss = model("beale", 100)
+    result = train(loss, algo=algo)
+    assert (result.stop_reason == "converged") == PROBLEMS["beale"].solved(result.best_loss)
+
+
+@pytest.mark.parametrize("algo", SOLVERS)
+@pytest.mark.filterwarnings("ignore:.*ran off")
+def test_a_peak_that_leaves_the_data_has_not_converged(algo):
+    x, b = np.linspace(400, 500, 35), shared([1, 10, 500])
+    y = 0.38 * np.exp(-(((x - 451.5) / 4) ** 2) / 2) + np.random.RandomState(0).rand(35) / 200
+    peak = b[0] / b[1] * T.exp(-(((x - b[2]) / b[1]) ** 2) / 2)
+    result = train(((peak - y) ** 2).sum(), algo=algo)
+    assert (result.stop_reason == "converged") == (result.best_loss < 1e-3)
+
+
+@pytest.mark.skipif(THEANO, reason="it has no gradient of gammainc")
+def test_an_operation_without_a_second_derivative():
+    w = shared(1.0, "w")
+    result = train(T.gammainc(w, 2.0) + (w - 2) ** 2, algo="auto")
+    expected = optimize.minimize_scalar(lambda w: special.gammainc(w, 2) + (w - 2) ** 2, (1, 3))
+    assert (result.algo, result.stop_reason) == ("newton", "converged")
+    assert_allclose(w.get_value(), expected.x, rtol=1e-6)
 
 
 @pytest.mark.parametrize("algo", SOLVERS)

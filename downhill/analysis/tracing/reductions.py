@@ -21,7 +21,9 @@ from .trace import (
 def _chosen_axes(node: Any, x: Value, default: Any = None) -> list[int]:
     axis = getattr(node.op, "axis", default)
     count = len(x.axes)
-    return list(range(count)) if axis is None else [int(i) % count for i in np.ravel(axis)]
+    if axis is None or not count:  # a scalar can be summed over the axis -1
+        return list(range(count))
+    return [int(i) % count for i in np.ravel(axis)]
 
 
 @traces("Sum Mean Prod ProdWithoutZeros Max Min Any All Argmax MaxAndArgmax CAReduce")
