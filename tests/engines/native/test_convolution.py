@@ -303,3 +303,13 @@ def test_weights_for_other_channels_are_refused():
     inputs = list(map(variable_for, arrays))
     with pytest.raises(ValueError, match=r"channels|shape"):
         natively(inputs, [layer_of_the_library(*inputs)], arrays)
+
+
+@theano_only
+def test_an_empty_batch():
+    x, w = inputs = T.dtensor4(), T.dtensor4()
+    y = T.nnet.conv2d(x, w, subsample=(2, 1))
+    arrays = [np.ones((0, 2, 5, 5)), np.ones((3, 2, 3, 3))]
+    found = natively(inputs, [y, *lib.grad(T.sin(y).sum(), inputs)], arrays)
+    assert [z.shape for z in found] == [(0, 3, 2, 3), (0, 2, 5, 5), (3, 2, 3, 3)]
+    assert not found[2].any()

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ..tensor import neutral
 from .assembly import Function, Value, literal, type_of
 
 # For floats, signed integers, and unsigned integers or booleans.
@@ -91,7 +92,4 @@ def convert(f: Function, op: str, x: Value, dtype: np.dtype) -> Value:
 
 def identity(op: str, dtype: np.dtype, lanes: int) -> Value:
     """What a reduction starts from."""
-    low, high = (
-        (-np.inf, np.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    )
-    return literal([{"add": 0, "multiply": 1, "maximum": low, "minimum": high}[op]] * lanes, dtype)
+    return literal([neutral(op, dtype)] * lanes, dtype)

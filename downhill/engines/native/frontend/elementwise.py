@@ -68,24 +68,25 @@ def _power(x: Tensor, y: Tensor) -> Tensor:
     return apply("power", x, y)
 
 
-def _modulo(x: Tensor, y: Tensor) -> Tensor:
-    """With the sign of `y`, as in Python."""
+def _remainder(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    """C's, with the sign of `x`, and whether Python's differs, which has that of `y`."""
     if x.dtype.kind == "f":
         rest = apply("libm", x, y, attr="fmod")
     else:
         rest = x - _truncated_quotient(x, y) * y
-    return where(apply("not_equal", rest, 0) & ((rest < 0) ^ (y < 0)), rest + y, rest)
+    return rest, apply("not_equal", rest, 0) & ((rest < 0) ^ (y < 0))
+
+
+def _modulo(x: Tensor, y: Tensor) -> Tensor:
+    rest, differs = _remainder(x, y)
+    return where(differs, rest + y, rest)
 
 
 def _floor_divide(x: Tensor, y: Tensor) -> Tensor:
-    if x.dtype.kind == "f":
-        rest = apply("libm", x, y, attr="fmod")
-        whole = apply("rint", (x - rest) / y)
-        below = apply("not_equal", rest, 0) & ((rest < 0) ^ (y < 0))
-        return where(t.equal(y, 0), x / y, where(below, whole - 1, whole))
-    quotient = _truncated_quotient(x, y)
-    inexact = apply("not_equal", quotient * y, x)
-    return where(inexact & ((x < 0) ^ (y < 0)), quotient - 1, quotient)
+    (rest, differs), floating = _remainder(x, y), x.dtype.kind == "f"
+    whole = apply("rint", (x - rest) / y) if floating else _truncated_quotient(x, y)
+    whole = where(differs, whole - 1, whole)
+    return where(t.equal(y, 0), x / y, whole) if floating else whole
 
 
 def _truncated_quotient(x: Tensor, y: Tensor) -> Tensor:

@@ -38,12 +38,12 @@ def _identity(context: Context, node: Any, x: Any) -> Any:
 
 
 @translates("Shape")
-def _shape(context: Context, node: Any, x: Any) -> np.ndarray:
+def shape_of(context: Context, node: Any, x: Any) -> np.ndarray:
     return np.array(x.shape, t.INDEX)
 
 
 @translates("Shape_i")
-def _length(context: Context, node: Any, x: Any) -> np.ndarray:
+def length_of(context: Context, node: Any, x: Any) -> np.ndarray:
     return np.array(x.shape[node.op.i], t.INDEX)
 
 

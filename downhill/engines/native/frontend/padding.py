@@ -28,8 +28,7 @@ PADDED: dict[str, Translation] = {
     "Nonzero": nonzero,
     **dict.fromkeys(operations.READS, indexing.read),
     **dict.fromkeys(operations.WRITES, indexing.write),
-    **dict.fromkeys(operations.IDENTITIES.split(), lambda context, node, x: x),
-    **dict.fromkeys(operations.CHECKS.split(), TRANSLATIONS["Assert"]),
+    **{name: TRANSLATIONS[name] for name in f"{operations.IDENTITIES} {operations.CHECKS}".split()},
 }
 #: From which argument on these are given sizes.
 _SIZES_FROM = {
@@ -185,7 +184,7 @@ def _reshape(context: Context, node: Any, x: Any, *shape: Any) -> Any:
     for axis in reversed(before):
         size = apply("maximum", old[axis], 1)
         above = apply("quotient", flat, size) if axis > head else t.fill(0, t.INDEX)
-        indices.insert(0, apply("minimum", flat - above * size, whole.shape[axis] - 1))
+        indices.insert(0, t.clamp(flat - above * size, 0, whole.shape[axis] - 1))
         flat = above
     kept = [Walk(0, 1, axis) for axis in range(len(new))]
     walks = [*kept[:head], *[None] * len(before), *kept[len(new) - tail :]]
@@ -226,7 +225,7 @@ def _join(context: Context, node: Any, *given: Any) -> Any:
             end = end + size
             index = index + t.where(place >= end, unpadded(x).shape[axis] - size, 0)
         walks = [None if i == axis else Walk(0, 1, i) for i in range(output.ndim)]
-        index = apply("minimum", index, joined.shape[axis] - 1)
+        index = t.clamp(index, 0, joined.shape[axis] - 1)
         joined = t.gather(joined, walks, joined.shape, [index])
     return padded(joined, extents)
 
@@ -258,15 +257,6 @@ def _draw(context: Context, node: Any, generator: Any, size: Any, *parameters: A
 # Reductions and products.
 
 
-def _identity(op: str, dtype: np.dtype) -> Any:
-    if op in ("add", "multiply") or dtype.kind == "b":
-        return op in ("multiply", "minimum")
-    low, high = (
-        (-np.inf, np.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    )
-    return low if op == "maximum" else high
-
-
 @translates("Sum Prod Max Min Any All Argmax MaxAndArgmax", PADDED)
 def _reduce(context: Context, node: Any, x: Padded) -> list[Any]:
     name, axes = context.library.operation(node), operations.axes_of(node, x.tensor)
@@ -277,8 +267,8 @@ def _reduce(context: Context, node: Any, x: Padded) -> list[Any]:
     elif name not in ("Sum", "Prod") and not getattr(node.op, "initial", False):
         for extent in filter(None, (x.extents[axis] for axis in axes)):
             context.assume(extent > 0)
-    identity = _identity(operations.REDUCTIONS.get(name, "maximum"), x.tensor.dtype)
-    results = usual(context, node, filled(x, identity, axes))
+    neutral = t.neutral(operations.REDUCTIONS.get(name, "maximum"), x.tensor.dtype)
+    results = usual(context, node, filled(x, neutral, axes))
     extents = [extent for axis, extent in enumerate(x.extents) if axis not in axes]
     return [padded(y, extents) for y in (results if isinstance(results, list) else [results])]
 

@@ -11,8 +11,8 @@ from .... import graph
 from ....graph.library import Subgraph
 from ...program import Unsupported
 from .. import tensor as t
-from ..loops import Loop
-from ..tensor import Tensor, Walk
+from ..loops import Loop, row_at
+from ..tensor import Tensor
 from .context import Context, translates
 from .draws import stream_key
 from .padding import PADDED
@@ -189,8 +189,7 @@ class _Scan:
 
 
 def _row_number(rows: Tensor, i: int) -> Tensor:
-    walks = [Walk(i), *(Walk(0, 1, axis) for axis in range(rows.ndim - 1))]
-    return t.gather(rows, walks, rows.shape[1:])
+    return row_at(rows, t.fill(i, t.INDEX))
 
 
 def _lengthened(rows: Tensor, more: int) -> Tensor:

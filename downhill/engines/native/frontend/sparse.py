@@ -5,15 +5,14 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from ...program import Unsupported
 from .. import tensor as t
 from ..tensor import Tensor, Walk
+from . import operations
 from .context import Context, Translation, translates
 from .values import Sparse, as_tensor
 
-SPARSE: dict[str, Translation] = {}
+SPARSE: dict[str, Translation] = {"Shape": operations.shape_of, "Shape_i": operations.length_of}
 
 
 def _as_sparse(x: Any) -> Sparse:
@@ -29,16 +28,6 @@ def _real(x: Sparse, values: Tensor) -> Tensor:
     if x.count.value == x.data.size:
         return values
     return t.where(t.positions(values.shape, 0) < x.count, values, 0)
-
-
-@translates("Shape", SPARSE)
-def _shape(context: Context, node: Any, x: Any) -> np.ndarray:
-    return np.array(x.shape, t.INDEX)
-
-
-@translates("Shape_i", SPARSE)
-def _length(context: Context, node: Any, x: Any) -> np.ndarray:
-    return np.array(x.shape[node.op.i], t.INDEX)
 
 
 @translates("Transpose", SPARSE)

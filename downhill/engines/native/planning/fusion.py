@@ -5,7 +5,7 @@ A step first computes its outputs, then may halt, and only after that changes an
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import dataclass, field
 from math import prod
 from typing import Union
@@ -19,7 +19,7 @@ _CACHED = 32768  # elements
 
 
 @dataclass(eq=False)
-class Loop:
+class LoopNest:
     """Statements that run in one loop nest. One that `scatters` is alone, and in order."""
 
     statements: list[Statement]
@@ -55,11 +55,11 @@ class Halt:
     flag: Tensor
 
 
-Stage = Union[Loop, Product, Halt, Tensor]  # a tensor is a block
+Stage = Union[LoopNest, Product, Halt, Tensor]  # a tensor is a block
 
 
 def reads_of(stage: Stage) -> list[Tensor]:
-    if isinstance(stage, Loop):
+    if isinstance(stage, LoopNest):
         return [x for statement in stage.statements for x in statement.reads]
     if isinstance(stage, Product):
         return [load.attr[0] for load in stage.operands]
@@ -91,7 +91,7 @@ def _copy(x: Tensor) -> Tensor:
 def _with_copies(roots: list[Tensor]) -> list[Tensor]:
     """Give each operation that takes over its argument's memory its own, and spell out joins."""
     order = t.in_order(roots)
-    users = Counter([*roots, *(arg for x in order for arg in x.args)])
+    users = t.count_uses(roots, order)
     new: dict[Tensor, Tensor] = {}
     for x in order:
         args = [new[arg] for arg in x.args]
@@ -164,7 +164,7 @@ class _Scheduler:
             args = [next(copies) for _ in needed[old]]
             if old in in_place:
                 self._append(
-                    Loop([self.formulas.scattering(old, new.with_args([old, *args]))], True)
+                    LoopNest([self.formulas.scattering(old, new.with_args([old, *args]))], True)
                 )
             else:
                 self._place(
@@ -204,7 +204,7 @@ class _Scheduler:
             self.partial.add(x)
             return max(self.made_in[x.args[0]], self._place(self.formulas.scattering(x, x)))
         if x.op == "scatter":
-            return self._append(Loop([self.formulas.scattering(x, x)], scatters=True))
+            return self._append(LoopNest([self.formulas.scattering(x, x)], scatters=True))
         if x.op == "block":
             for arg, place in zip(x.args, x.attr.places):
                 if place.op != "alias":
@@ -229,18 +229,18 @@ class _Scheduler:
             loops.add(len(self.stages) - 1)  # it may compute the same, and threads meet less often
         for index in sorted(i for i in loops if i >= earliest):
             stage = self.stages[index]
-            if isinstance(stage, Loop) and stage.welcomes(statement):
+            if isinstance(stage, LoopNest) and stage.welcomes(statement):
                 stage.statements.append(statement)
                 self._note_statement(index, statement)
                 return index
         if not statement.loop:
             self.touching[None].add(len(self.stages))
-        return self._append(Loop([statement]))
+        return self._append(LoopNest([statement]))
 
     def _append(self, stage: Stage) -> int:
         self.stages.append(stage)
         index = len(self.stages) - 1
-        if isinstance(stage, Loop):
+        if isinstance(stage, LoopNest):
             self._note_statement(index, stage.statements[0])
         elif isinstance(stage, Product):
             self._note_reads(index, {load.attr[0]: False for load in stage.operands})

@@ -14,7 +14,7 @@ import numpy as np
 
 from .. import tensor as t
 from ..tensor import Cell, Tensor
-from .fusion import Loop, Schedule, Stage, reads_of
+from .fusion import LoopNest, Schedule, Stage, reads_of
 from .machine import WORTH_A_THREAD, Machine
 from .statements import is_aligned
 from .storage import Address, Storage
@@ -85,14 +85,14 @@ class LoopPlanner:
 
     def reading_order(self, x: Tensor) -> list[int]:
         """The axes of `x` in the order of the last loop that reads it, from the outermost."""
-        loops = (stage for stage in self._readers.get(x, ()) if isinstance(stage, Loop))
+        loops = (stage for stage in self._readers.get(x, ()) if isinstance(stage, LoopNest))
         values = [s.value for loop in loops for s in loop.statements if x in s.reads]
         loads = (y for y in t.in_order(values[-1:]) if y.op == "load" and y.attr[0] is x)
         walks = next((load.attr[1] for load in loads), [None] * x.ndim)
         outermost = [walk.steps[:1] if walk else () for walk in walks]
         return sorted(range(x.ndim), key=outermost.__getitem__)
 
-    def kernels(self, loop: Loop) -> list[LoopKernel]:
+    def kernels(self, loop: LoopNest) -> list[LoopKernel]:
         needed = {
             s.tensor
             for s in loop.statements
@@ -113,7 +113,7 @@ class LoopPlanner:
 
 
 def _plan_loop(
-    loop: Loop,
+    loop: LoopNest,
     needed: set[Tensor],
     spent: list[Tensor],
     row_major: set[Tensor],
@@ -242,7 +242,7 @@ def _band(levels: list[Level], vector: Level | None, width: int) -> int | None:
     return band if large else None
 
 
-def _forward(loop: Loop, needed: set[Tensor]) -> list[Store]:
+def _forward(loop: LoopNest, needed: set[Tensor]) -> list[Store]:
     """Pass values from one statement to the next in registers, and store only those `needed`."""
     held: dict[Tensor, Tensor] = {}
     new: dict[Tensor, Tensor] = {}

@@ -5,7 +5,7 @@ The gates of a recurrent cell are such pieces. Apart they have one shape, and sh
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 
 from .. import tensor as t
@@ -30,7 +30,7 @@ def _is_formula(x: Tensor) -> bool:
 
 def _join_late(roots: Sequence[Tensor]) -> list[Tensor]:
     order = t.in_order(roots)
-    users = Counter([*roots, *(arg for x in order for arg in x.args)])
+    users = t.count_uses(roots, order)
     new: dict[Tensor, Tensor] = {}
     for x in order:
         new[x] = rebuilt(x, args := [new[arg] for arg in x.args])

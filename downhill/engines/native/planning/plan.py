@@ -14,7 +14,7 @@ from ..kinds import Kind
 from ..tensor import Cell, Memory, Tensor, in_order
 from .blocks import Block, Repeat, Serial, with_blocks
 from .contractions import ContractionKernel, plan_contraction
-from .fusion import Halt, Loop, Product, reads_of, schedule
+from .fusion import Halt, LoopNest, Product, reads_of, schedule
 from .kernels import LoopKernel, LoopPlanner
 from .machine import Machine
 from .products import ProductKernel, packed_beforehand, plan_product
@@ -104,7 +104,7 @@ def _entries(
     entries: list[Entry] = []
     before: list[Entry] = []
     for stage in found.stages:
-        if isinstance(stage, Loop):
+        if isinstance(stage, LoopNest):
             entries += loops.kernels(stage)
         elif isinstance(stage, Product) and stage.result.op == "contraction":
             entries += plan_contraction(stage, storage, machine, loops.reading_order(stage.result))

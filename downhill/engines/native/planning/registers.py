@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -104,7 +103,7 @@ def _contracted(roots: list[Tensor]) -> dict[Tensor, Tensor]:
     That changes the last bit, so it isn't done where a gradient may test values for equality.
     """
     order = t.in_order(roots)
-    users = Counter([*set(roots), *(arg for x in order for arg in x.args)])
+    users = t.count_uses(set(roots), order)
     new: dict[Tensor, Tensor] = {}
     for x in order:
         new[x] = rebuilt(x, [new[arg] for arg in x.args])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
 from itertools import permutations
 
@@ -43,7 +42,7 @@ def rewrite(
 def _with_addends(roots: Sequence[Tensor]) -> list[Tensor]:
     """A product adds an array that is at hand, such as a bias, as it writes its result."""
     order = t.in_order(roots)
-    users = Counter([*roots, *(arg for x in order for arg in x.args)])
+    users = t.count_uses(roots, order)
     new: dict[Tensor, Tensor] = {}
     for x in order:
         new[x] = x.with_args(new[arg] for arg in x.args) if x.args else x

@@ -10,6 +10,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from .. import tensor as t
+from ..rebuilding import elementwise
 from ..tensor import Tensor, Walk
 
 
@@ -114,6 +115,4 @@ def _background(x: Tensor, args: list[Tensor]) -> Tensor:
         return t.fill(0, x.dtype, x.shape)
     if x.op == "gather":
         return t.gather(args[0], x.attr, x.shape)
-    if x.op == "broadcast":
-        return t.broadcast(args[0], x.shape)
-    return t.broadcast(t.apply(x.op, *args, dtype=x.dtype, attr=x.attr), x.shape)
+    return t.broadcast(elementwise(x, args), x.shape)

@@ -33,7 +33,7 @@ def _as_sum(x: Tensor) -> _Sum | None:
 
 def with_better_sums(roots: Sequence[Tensor]) -> list[Tensor]:
     order = t.in_order(roots)
-    users = Counter([*roots, *(arg for x in order for arg in x.args)])
+    users = t.count_uses(roots, order)
     new: dict[Tensor, Tensor] = {}
     for x in order:
         new[x] = rebuilt(x, [new[arg] for arg in x.args])

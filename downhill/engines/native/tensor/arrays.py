@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -140,6 +141,15 @@ def walks_from(ndim: int, axis: int, start: int) -> list[Walk]:
     return [Walk(start * (i == axis), 1, i) for i in range(ndim)]
 
 
+def neutral(op: str, dtype: np.dtype) -> Any:
+    """The value that leaves a reduction by `op` as it is."""
+    if op in ("add", "multiply") or dtype == BOOL:
+        return int(op in ("multiply", "minimum"))
+    if dtype.kind == "f":
+        return -np.inf if op == "maximum" else np.inf
+    return np.iinfo(dtype).min if op == "maximum" else np.iinfo(dtype).max
+
+
 # Longer ones are taken in float64. The libraries do that for sums, but leave products to BLAS.
 LONGEST_SUM, LONGEST_DOT = 512, 4096
 
@@ -151,11 +161,9 @@ def reduce(op: str, x: Tensor, axes: Iterable[int], longest: int = LONGEST_SUM) 
     if not axes:
         return x
     if not x.size:
-        if x.dtype == BOOL:
-            return fill(op in ("minimum", "multiply"), BOOL, shape)
-        if op not in IDENTITIES and 0 not in shape:
+        if op not in IDENTITIES and x.dtype != BOOL and 0 not in shape:
             raise ValueError(f"an array of shape {x.shape} has no {op}")
-        return fill(IDENTITIES.get(op, 0), x.dtype, shape)
+        return fill(neutral(op, x.dtype), x.dtype, shape)
     wide = x.dtype
     long = x.size // prod(shape) > longest
     if x.dtype == BOOL:

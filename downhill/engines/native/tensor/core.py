@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import accumulate
@@ -170,6 +171,11 @@ def in_order(
             stack.append((x, True))
             stack.extend((arg, False) for arg in reversed(args_of(x)))
     return list(order)
+
+
+def count_uses(roots: Iterable[Tensor], order: Iterable[Tensor]) -> Counter[Tensor]:
+    """How often each tensor is one of `roots`, or an argument of something in `order`."""
+    return Counter([*roots, *(arg for x in order for arg in x.args)])
 
 
 def row_major(shape: Sequence[int], itemsize: int = 1) -> Shape:
