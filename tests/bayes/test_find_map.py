@@ -155,6 +155,15 @@ def test_a_prior_that_is_infinite_at_its_bound_is_reported():
     np.testing.assert_allclose(found["other"], np.arange(10), atol=1e-3)
 
 
+def test_a_conditional_autoregression():
+    """Its density sums a scalar over its last axis."""
+    W, y = 1 - np.eye(3), np.array([1.0, 2, -4])
+    with pm.Model():
+        pm.Normal("y", pm.CAR("x", np.zeros(3), W, 0.5, 2), observed=y)
+        found = find_MAP()["x"]
+    np.testing.assert_allclose((2 * (2 * np.eye(3) - W / 2) + np.eye(3)) @ found, y, rtol=1e-6)
+
+
 def test_a_discrete_variable_is_named():
     with pm.Model():
         x = pm.Normal("x", pm.Poisson("count", 3))

@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 import scipy.linalg
 from running import compare, natively, variable_for, with_gradients
-from support import THEANO, T
+from support import THEANO, T, lib
 
 pytensor_only = pytest.mark.skipif(THEANO, reason="Theano lacks this")
 if THEANO:
     from theano.tensor.nlinalg import eigh
-    from theano.tensor.slinalg import expm
+    from theano.tensor.slinalg import eigvalsh, expm
 else:
-    from pytensor.tensor.linalg import block_diag, eigh, expm, solve_discrete_lyapunov
+    from pytensor.tensor.linalg import block_diag, eigh, eigvalsh, expm, solve_discrete_lyapunov
 
 
 def normal(*shape):
@@ -30,6 +30,12 @@ def test_eigenvectors_and_their_gradient(n, dtype):
         return [values, vectors * vectors[0]]  # whatever their signs
 
     compare(with_gradients(build), normal(n, n).astype(dtype))  # only one triangle is read
+
+
+def test_eigenvalues_alone():
+    a, absent = normal(4, 4), None if lib.__version__ >= "3" else T.type_other.NoneConst
+    found = found_for(lambda a: eigvalsh(a, absent, lower=False), a)
+    np.testing.assert_allclose(found, np.linalg.eigvalsh(a, "U"))
 
 
 @pytensor_only

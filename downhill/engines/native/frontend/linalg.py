@@ -252,6 +252,11 @@ def _eigen(context: Context, op: Any, a: Tensor, *other: Tensor) -> list[Tensor]
     return [_transposed(values), _from_columns(vectors, a.shape)]
 
 
+@translates("Eigvalsh", ON_MATRICES)
+def _eigenvalues(context: Context, op: Any, *matrices: Tensor) -> Tensor:
+    return _eigen(context, op, *matrices)[0]
+
+
 @translates("EighGrad", ON_MATRICES)
 def _eigen_gradient(context: Context, op: Any, a: Tensor, *args: Tensor) -> Tensor:
     values, vectors, by_values, by_vectors = args
