@@ -39,6 +39,7 @@ _NEEDLESS = [
     "local_subtensor_merge_slice",
     "local_subtensor_merge_integer",
     "local_subtensor_merge",
+    "local_second_to_alloc",  # each `alloc` that it makes copies the whole graph to infer a shape
 ]
 # This takes a pass for each step of a recurrence that is written out, as by a loop of Python's.
 _SLOW_WHEN_DEEP, _DEEP = ["local_greedy_distributor"], 300
