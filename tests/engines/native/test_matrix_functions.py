@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import scipy.linalg
-from running import compare, natively, variable_for, with_gradients
+from running import compare, loop, natively, variable_for, with_gradients
 from support import THEANO, T, lib
 
 pytensor_only = pytest.mark.skipif(THEANO, reason="Theano lacks this")
@@ -77,3 +77,16 @@ def test_a_stationary_covariance():
 @pytensor_only
 def test_blocks_along_a_diagonal():
     compare(with_gradients(block_diag), normal(2, 3), normal(1, 1), normal(3, 2))
+
+
+@pytensor_only
+def test_a_loop_for_each_of_a_stack():
+    def smoothed(row, rate):
+        return loop(lambda x, total, rate: x + rate * total, [row], [row[0] * 0], [rate])
+
+    rows, rates = normal(3, 2), np.array([0.2, 0.5, 0.9])
+    x, rate = variable_for(rows), variable_for(rates)
+    y = T.vectorize(smoothed, "(t),()->(t)")(x, rate)
+    found, slopes = natively([x, rate], [y, lib.grad(y.sum(), rate)], [rows, rates])
+    np.testing.assert_allclose(found, np.c_[rows[:, 0], rows[:, 1] + rates * rows[:, 0]])
+    np.testing.assert_allclose(slopes, rows[:, 0])

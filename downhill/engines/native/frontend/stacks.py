@@ -53,7 +53,8 @@ def _blockwise(context: Context, node: Any, *args: Any) -> Any:
         inputs = [x.type.clone(shape=x.type.shape[rank:])() for x in node.inputs]
         context.bodies[node] = inputs, node.op.core_op.make_node(*inputs)
     inputs, core = context.bodies[node]
-    if context.library.needs_compiler(core) and not context.library.inner_graph(core):
+    is_translated = name == "Scan" or context.library.inner_graph(core)
+    if context.library.needs_compiler(core) and not is_translated:
         raise Unsupported(name)
     results = list(
         map(as_tensor, context.walk(inner, core.outputs, dict(zip(inputs, map(row, args)))))
