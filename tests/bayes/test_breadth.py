@@ -10,7 +10,7 @@ pytest.importorskip("pymc")
     [
         "prior VonMises",
         "prior GARCH11",
-        "prior Interpolated",
+        "prior LKJCorr",
         "likelihood OrderedProbit",
         "censored Gamma",
         "transform chain",

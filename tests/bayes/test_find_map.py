@@ -164,6 +164,15 @@ def test_a_conditional_autoregression():
     np.testing.assert_allclose((2 * (2 * np.eye(3) - W / 2) + np.eye(3)) @ found, y, rtol=1e-6)
 
 
+def test_an_interpolated_prior_needs_no_call_of_scipy(caplog):
+    """Below 4 it is proportional to x, so at the mode 1 / x = x - 1."""
+    with pm.Model(), caplog.at_level("INFO", "downhill"):
+        x = pm.Interpolated("x", np.array([0.0, 1, 4, 5]), np.array([0.0, 1, 4, 0]), initval=3)
+        pm.Normal("y", x, observed=1)
+        assert find_MAP()["x"] == pytest.approx((1 + 5**0.5) / 2)
+    assert "native engine" in caplog.text and "calls the library" not in caplog.text
+
+
 def test_a_discrete_variable_is_named():
     with pm.Model():
         x = pm.Normal("x", pm.Poisson("count", 3))

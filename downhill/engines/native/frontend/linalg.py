@@ -84,11 +84,22 @@ def _substitute(a: Tensor, b: Tensor, lower: bool, unit: bool = False) -> Tensor
     return call(Routine("solve", 1, unit), [a, b])[0]
 
 
+def _upper_factor(a: Tensor) -> tuple[Tensor, Tensor]:
+    """Cholesky's, with anything below the diagonal; and the rows at which it failed."""
+    upper = call(Routine("cholesky"), [a])[0] if a.shape[1] > 1 else apply("sqrt", a)
+    return upper, (_diagonal(upper) > 0) ^ True
+
+
+@translates("pymc.distributions.multivariate.PosDefMatrix")
+def _is_positive_definite(context: Context, node: Any, a: Any) -> Tensor:
+    _, failed = _upper_factor(t.with_rank(as_tensor(a, "float64"), 3))
+    return t.reshape(t.reduce("maximum", failed, [1]), ()) ^ True
+
+
 @translates("Cholesky", ON_MATRICES)
 def _cholesky(context: Context, op: Any, a: Tensor) -> Tensor:
-    a = _transposed(a) if op.lower else a
-    upper = call(Routine("cholesky"), [a])[0] if a.shape[1] > 1 else apply("sqrt", a)
-    failed, raises = (_diagonal(upper) > 0) ^ True, getattr(op, "on_error", "nan") == "raise"
+    upper, failed = _upper_factor(_transposed(a) if op.lower else a)
+    raises = getattr(op, "on_error", "nan") == "raise"
     upper = t.where(_is_upper(upper), upper, 0)
     upper = _unless(context, failed, upper, "the matrix isn't positive definite", raises)
     return _transposed(upper) if op.lower else upper
