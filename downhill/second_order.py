@@ -7,13 +7,11 @@ from typing import Any
 
 from .base import Optimizer
 from .messages import warn
-from .methods.full_batch import SolverChoice
+from .methods.full_batch import MOST_ITERATIONS, SolverChoice
 from .solvers.checked import CheckedDescent
 from .solvers.trust_region import TrustRegion
 from .updates.options import OPTIONS, Kind, is_on, whole
 from .updates.rule import RuleContext, context_of
-
-_MOST_ITERATIONS = 100_000  # along a valley with no end, the loss can creep down for millions
 
 
 def lbfgs(memory: int = 20) -> SolverChoice:
@@ -36,7 +34,7 @@ def use_solver(context: RuleContext, choice: SolverChoice) -> None:
     if settings.on_nonfinite == "skip":
         settings.on_nonfinite = "stop"
     if settings.max_updates is None:
-        settings.max_updates = _MOST_ITERATIONS
+        settings.max_updates = MOST_ITERATIONS
 
 
 class LBFGS(Optimizer):

@@ -25,6 +25,7 @@ from .method import Ending, Method
 from .objective import GraphObjective, Graphs
 from .pacing import Runner
 
+MOST_ITERATIONS = 100_000  # along a valley with no end, the loss can creep down for millions
 _LONGEST_BURST = 10  # iterations
 _FEW_UNKNOWNS = 32  # for which BLAS starts no threads anyway
 

@@ -8,9 +8,10 @@ from math import isfinite, sqrt
 import numpy as np
 
 from .dilation import Dilation
-from .models import MOST_DENSE
-from .solver import Box, Memory, Objective, Point, Solver
+from .solver import CONVERGED, Box, Memory, Objective, Point, Solver
 from .verdict import STALLED
+
+_MOST_DILATED = 1000  # parameters; the time grows with their cube
 
 
 def with_kinks_at_zero(point: Point, weights: np.ndarray, box: Box | None) -> Point:
@@ -56,8 +57,11 @@ class KinkAware(Solver):
         self.point, self.outcome = solver.point, solver.outcome
         self._count += 1
         if solver is self._smooth and self._is_stuck():
-            self._solver, self.outcome = self._dilation(), None
-            self._solver.start(self.point.x)
+            if self.objective.size <= _MOST_DILATED:
+                self._solver, self.outcome = self._dilation(), None
+                self._solver.start(self.point.x)
+            elif self.outcome:
+                self.outcome = STALLED
         self._x[:] = self.point.x
         if self.outcome:
             self._count[0] = 0
@@ -67,12 +71,14 @@ class KinkAware(Solver):
         return Dilation(self.objective, self.memory, self._origin)
 
     def _is_stuck(self) -> bool:
-        objective, size = self.objective, self.objective.size
-        stalled = self.outcome is STALLED
-        crawling = not (self.outcome or self._count.item() % (200 + 5 * size))
-        if size > MOST_DENSE or not (stalled or crawling):
-            return False
-        return (stalled and not objective.smooth) or _is_at_a_kink(objective, self.point)
+        objective, outcome = self.objective, self.outcome
+        if outcome is STALLED and not objective.smooth:
+            return True
+        if outcome is None:
+            doubt = not self._count.item() % (200 + 5 * objective.size)
+        else:  # differences across a kink pass for a steep curvature, and so for a minimum
+            doubt = outcome is STALLED or (outcome is CONVERGED and not objective.smooth)
+        return doubt and _is_at_a_kink(objective, self.point)
 
 
 def _is_at_a_kink(objective: Objective, point: Point) -> bool:
@@ -80,6 +86,8 @@ def _is_at_a_kink(objective: Objective, point: Point) -> bool:
     x, precision = point.x, objective.precision
     sizes = np.maximum(abs(x), 1e-3 * abs(x).max() or 1)
     direction = -point.gradient * sizes
+    if not direction.any():
+        return False
     direction *= sizes / abs(direction).max()
     short, long, box = 0.0, precision**0.4, point.orthant or objective.box
     if box:

@@ -9,6 +9,7 @@ from typing import Any
 
 from ..data.feeds import Feed
 from ..messages import warn
+from ..methods.full_batch import MOST_ITERATIONS
 from ..methods.method import Ending
 from .diagnosis import are_finite, bad_data, bad_step
 from .judge import Judge
@@ -129,6 +130,16 @@ class RunEnding:
             )
         elif self.complaint:
             warn(self.complaint, RuntimeWarning)
+        elif (
+            state.stop_reason == "max_updates"
+            and self._method.measures_all_data
+            and state.epoch >= MOST_ITERATIONS  # a lower limit is the user's own
+        ):
+            warn(
+                f"the fit hasn't converged in {state.epoch} iterations; start nearer, smooth any "
+                "kinks in the loss, or raise max_updates",
+                RuntimeWarning,
+            )
 
     def bad_data(self, feed: Feed, batch: Any = None) -> str | None:
         return self._ranks.agree(bad_data(self._trainer.binding, feed, batch))

@@ -7,6 +7,8 @@ from scipy import optimize
 from sklearn import datasets, linear_model, svm
 from support import T, shared, train
 
+import downhill
+
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning:support")
 
 
@@ -152,6 +154,21 @@ def test_a_jump_is_no_minimum():
     loss = ((w - 2) ** 2).sum() + T.switch(w.sum() > 1, 100, 0)
     with pytest.warns(RuntimeWarning, match="no step lowers"):
         assert train(loss, algo="auto").stop_reason == "stalled"
+
+
+def test_many_parameters_on_kinks_are_not_said_to_have_converged():
+    w = shared(np.full(1001, 0.1))
+    loss = abs(w[0] - 2 * w[1]) + ((w - 1) ** 2).sum() / 100
+    with pytest.warns(RuntimeWarning, match="no step lowers"):
+        assert train(loss, algo="lbfgs").stop_reason == "stalled"
+
+
+def test_the_default_limit_of_iterations_is_said(monkeypatch):
+    for module in (downhill.second_order, downhill.training.ending):
+        monkeypatch.setattr(module, "MOST_ITERATIONS", 5)
+    w = shared([-1.2, 1])
+    with pytest.warns(RuntimeWarning, match="hasn't converged in 5 iterations"):
+        train(100 * (w[1] - w[0] ** 2) ** 2 + (1 - w[0]) ** 2, algo="auto")
 
 
 def test_a_run_resumes_among_the_kinks(tmp_path):
