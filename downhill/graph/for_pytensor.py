@@ -39,10 +39,10 @@ _NEEDLESS = [
     "local_subtensor_merge_slice",
     "local_subtensor_merge_integer",
     "local_subtensor_merge",
-    "local_second_to_alloc",  # each `alloc` that it makes copies the whole graph to infer a shape
 ]
-# This takes a pass for each step of a recurrence that is written out, as by a loop of Python's.
-_SLOW_WHEN_DEEP, _DEEP = ["local_greedy_distributor"], 300
+# These go over the whole graph for each step of a recurrence that is written out. Elsewhere they
+# are worth it: the second drops what is computed only for its shape, such as a PyMC prior's draws.
+_SLOW_WHEN_DEEP, _DEEP = ["local_greedy_distributor", "local_second_to_alloc"], 300
 # These get the shape wrong where an operand only broadcasts.
 _FAULTY = ["local_add_of_sparse_write", "local_sign_div"]
 # The rewrites of the "specialize" stage that change values, and those that prepare for them.

@@ -173,6 +173,15 @@ def test_an_interpolated_prior_needs_no_call_of_scipy(caplog):
     assert "native engine" in caplog.text and "calls the library" not in caplog.text
 
 
+def test_the_start_of_a_covariance_draws_nothing(caplog):
+    """Its shape is that of a draw, which would take a loop that PyTensor has to compile."""
+    with pm.Model(), caplog.at_level("INFO", "downhill"):
+        factor, *_ = pm.LKJCholeskyCov("factor", n=2, eta=2, sd_dist=pm.Exponential.dist(1))
+        pm.MvNormal("y", np.zeros(2), chol=factor, observed=Y.reshape(-1, 2))
+        find_MAP()
+    assert "native engine" in caplog.text and "calls the library" not in caplog.text
+
+
 def test_a_discrete_variable_is_named():
     with pm.Model():
         x = pm.Normal("x", pm.Poisson("count", 3))
