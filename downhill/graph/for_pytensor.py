@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 from itertools import chain
 from typing import Any
 
@@ -98,6 +99,14 @@ class PyTensor(Library):
             if "slogdet_specialization" in optdb:  # later versions give it a stage of its own
                 optdb["slogdet_specialization"].rewrite(copy)
         return Subgraph(copy.inputs, copy.outputs)
+
+    def stabilize(self, outputs: Sequence[Variable]) -> list[Variable]:
+        def direct(node: Node) -> Variable | None:
+            if self.operation(node) != "LogSumExp" or not node.inputs[0].dtype.startswith("float"):
+                return None
+            return _with_softmax_as_gradient(node.op, node.inputs[0].type)(*node.inputs)
+
+        return rebuild(super().stabilize(outputs), {}, direct)
 
     def as_tensors(self, outputs: Sequence[Variable]) -> Sequence[Variable]:
         if not any(".xtensor." in self.operation(node) for node in nodes(outputs)):
@@ -215,6 +224,18 @@ class PyTensor(Library):
         if indices == list(node.inputs[first:]):
             return None
         return node.clone_with_new_inputs([*node.inputs[:first], *indices]).outputs
+
+
+@cache
+def _with_softmax_as_gradient(log_sum_exp: Any, kind: Any) -> OpFromGraph:
+    """PyTensor's own gradient also follows the maximum that it takes out, and that part cancels."""
+
+    def pullback(inputs: list, outputs: list, gradients: list) -> list[Variable]:
+        axis = log_sum_exp.axis
+        return [pt.expand_dims(gradients[0], axis) * pt.special.softmax(inputs[0], axis)]
+
+    x = kind()
+    return OpFromGraph([x], [log_sum_exp(x)], inline=True, pullback=pullback)
 
 
 def _depth(outputs: Sequence[Variable]) -> int:

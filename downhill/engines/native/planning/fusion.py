@@ -99,7 +99,9 @@ def _with_copies(roots: list[Tensor]) -> list[Tensor]:
             base = x.args[0]
             if x.op == "reshape":
                 is_new = base.op == "dot" or (base.is_elementwise and not base.is_view)
-                in_place = is_new and base.shape[-1] >= WIDE
+                # A stack of products is seldom better turned, however narrow it is.
+                is_stack = base.op == "dot" and base.shape[0] > 2 and base.shape[-1] >= WIDE // 2
+                in_place = is_stack or (is_new and base.shape[-1] >= WIDE)
             else:
                 in_place = base.op in ("scatter", "empty", "join") and users[base] == 1
             if not in_place:

@@ -68,7 +68,18 @@ def reshape(x: Tensor, shape: Sequence[int]) -> Tensor:
             return Tensor("result", base.args, shape, x.dtype, memory)
     if x.op == "reshape" or whole(x) is not x:
         return reshape(x.args[0], shape)
+    if shape[-2:] == x.shape[-2:] and _has_turned_matrices(x):  # which are slow to copy
+        return _turned(reshape(_turned(x), (*shape[:-2], shape[-1], shape[-2])))
     return Tensor("reshape", (x,), shape, x.dtype)
+
+
+def _has_turned_matrices(x: Tensor) -> bool:
+    """Whether `x` is a view whose last axis but one runs along the last of what it shows."""
+    return x.op == "gather" and x.is_view and x.attr[-1].axis == x.ndim - 2
+
+
+def _turned(x: Tensor) -> Tensor:
+    return transpose(x, [*range(x.ndim - 2), x.ndim - 1, x.ndim - 2])
 
 
 def reshaped_source(x: Tensor, shape: Shape) -> Tensor | None:
