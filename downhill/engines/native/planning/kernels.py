@@ -73,8 +73,8 @@ class LoopKernel:
 class LoopPlanner:
     """Plans a schedule's loops, each after the stages before it have chosen their layouts."""
 
-    def __init__(self, schedule: Schedule, storage: Storage, machine: Machine) -> None:
-        self._storage, self._machine = storage, machine
+    def __init__(self, schedule: Schedule, storage: Storage) -> None:
+        self._storage = storage
         self._readers: dict[Tensor, list[Stage]] = {}
         for stage in schedule.stages:
             for x in dict.fromkeys(reads_of(stage)):
@@ -92,7 +92,7 @@ class LoopPlanner:
         outermost = [walk.steps[:1] if walk else () for walk in walks]
         return sorted(range(x.ndim), key=outermost.__getitem__)
 
-    def kernels(self, loop: LoopNest) -> list[LoopKernel]:
+    def kernels(self, loop: LoopNest, machine: Machine) -> list[LoopKernel]:
         needed = {
             s.tensor
             for s in loop.statements
@@ -109,7 +109,7 @@ class LoopPlanner:
             and x not in self._kept
             and all(s.reads.get(x, True) and s.tensor is not x for s in loop.statements)
         ]
-        return _plan_loop(loop, needed, spent, self.row_major, self._storage, self._machine)
+        return _plan_loop(loop, needed, spent, self.row_major, self._storage, machine)
 
 
 def _plan_loop(

@@ -24,8 +24,9 @@ from .routines import RoutineKernel, plan_routine
 from .storage import Storage, pack
 
 Kernel = Union[LoopKernel, ProductKernel, ContractionKernel, SerialKernel, RoutineKernel]
-# Inside a loop the threads are awake, and rows that one of them wrote are best read by it.
-_WORTH_A_THREAD_IN_A_LOOP = 1000
+# Inside a loop or after a shared kernel the threads are awake, and rows that one of them wrote are
+# best read by it.
+_WORTH_A_THREAD_IN_A_LOOP, _WORTH_A_THREAD_AFTER_SHARING = 1000, 4000
 
 
 @dataclass(eq=False)
@@ -100,12 +101,13 @@ def _entries(
     results, updates = rewrite(roots[: count + len(halts)], updates, in_loop=loop is not None)
     found = schedule(dict(zip(outputs, results)), results[count:], updates)
     storage = Storage(found, aliases)
-    loops = LoopPlanner(found, storage, machine)
+    loops = LoopPlanner(found, storage)
     entries: list[Entry] = []
     before: list[Entry] = []
     for stage in found.stages:
         if isinstance(stage, LoopNest):
-            entries += loops.kernels(stage)
+            awake = entries and getattr(entries[-1], "parts", 1) > 1
+            entries += loops.kernels(stage, _after_sharing(machine) if awake else machine)
         elif isinstance(stage, Product) and stage.result.op == "contraction":
             entries += plan_contraction(stage, storage, machine, loops.reading_order(stage.result))
         elif isinstance(stage, Product):
@@ -121,6 +123,11 @@ def _entries(
             aliases.update({place: storage.memory(x) for place, x in pairs if place.op == "alias"})
             entries += _block_entries(block, storage, machine, aliases)
     return entries, before
+
+
+def _after_sharing(machine: Machine) -> Machine:
+    worth = min(machine.worth_a_thread, _WORTH_A_THREAD_AFTER_SHARING)
+    return machine._replace(worth_a_thread=worth)
 
 
 def _constants(product: Product, loop: Block | None) -> list[bool]:
