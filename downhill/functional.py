@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from operator import itemgetter
 from typing import Any
 
 from . import graph
@@ -46,21 +45,23 @@ def function(
         updates: New values for shared variables, such as those from `get_updates`.
     """
     inputs = list(inputs)
+    shaped: Callable[[list], Any]
+    single = not (outputs is None or isinstance(outputs, (Mapping, list, tuple)))
     if isinstance(outputs, Mapping):
         values, shaped = list(outputs.values()), lambda found: dict(zip(outputs, found))
-    elif outputs is None or isinstance(outputs, (list, tuple)):
-        values, shaped = list(outputs or ()), None
     else:
-        values, shaped = [outputs], itemgetter(0)
+        values, shaped = [outputs] if single else list(outputs or ()), list
     step = _step_of(inputs, values, updates)
     paced = Paced(step, "the function", Engine(engine), Clock())
     binding = Binding(step.library, step.inputs)
 
     def call(*arrays: Any, **named: Any) -> Any:
-        given = {**dict(zip(inputs, arrays)), **named} if named else arrays
-        paced.run(Batches(binding.batch(given, "the call"), None, ONCE, 1))
-        found = [array.copy() for array in paced.program.arrays]
-        return shaped(found) if shaped else found
+        found = None if named or not paced.program else paced.program.run_alike(arrays)
+        if found is None:
+            given = {**dict(zip(inputs, arrays)), **named} if named else arrays
+            paced.run(Batches(binding.batch(given, "the call"), None, ONCE, 1))
+            found = paced.program.arrays
+        return found[0].copy() if single else shaped([array.copy() for array in found])
 
     return call
 

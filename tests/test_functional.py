@@ -104,6 +104,22 @@ def test_function_draws_afresh_and_follows_set_value():
     assert 10 < draw() < 11
 
 
+def test_function_checks_each_call_however_like_the_last_it_is():
+    i, x, total = T.lvector("i"), T.dvector("x"), shared(0)
+    add = downhill.function([i, x], x[i], {total: total + x[i].sum()})
+    rows, values = np.array([0, 1]), np.arange(1.0, 7)
+    for data in (values[:3], values[3:], values[::2], values[:3].astype("int64"), [7, 8, 9]):
+        for _ in range(2):
+            assert add(rows, data).tolist() == list(data[:2])
+    add(rows, values[:3])
+    before = total.get_value()
+    with pytest.raises(IndexError, match="out of range"):
+        add(rows + 2, values[:3])
+    with pytest.raises(ValueError, match="for 2 input"):
+        add(rows)
+    assert total.get_value() == before == 2 * (3 + 9 + 4 + 3 + 15) + 3
+
+
 def test_function_names_bad_input():
     x, y = T.dmatrix("x"), T.lvector("y")
     pick = downhill.function([x, y], x[T.arange(y.shape[0]), y])

@@ -101,6 +101,9 @@ class _NativeFirst(Program):
             self._announce()
         return rows
 
+    def run_alike(self, batch: Sequence[Any]) -> Sequence[np.ndarray] | None:
+        return self._program.run_alike(batch)
+
     def _announce(self) -> None:
         old, self._announced = self._announced, self._program.calls
         self.calls = self._announced

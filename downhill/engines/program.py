@@ -70,3 +70,10 @@ class Program(ABC):
 
         If the step is guarded, a row that doesn't start with a finite value is the last.
         """
+
+    def run_alike(self, batch: Sequence[Any]) -> Sequence[np.ndarray] | None:
+        """A quicker way to run one unchecked batch that is laid out just as the last one was.
+
+        Returns the step's `arrays`, or None if it has changed nothing and `run` must be used.
+        """
+        return None

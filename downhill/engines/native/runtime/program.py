@@ -77,6 +77,23 @@ class NativeProgram(Program):
             return self._run_padded(batches)
         return self._run_exactly(batches, variant)
 
+    def run_alike(self, batch: Sequence[Any]) -> Sequence[np.ndarray] | None:
+        variant = self._recent.get((1, True))
+        if variant is None or variant.calls or not self._shared.unchanged():
+            return None
+        likeness: list[Any] = [None]
+        for array in batch:
+            if type(array) is not np.ndarray:
+                return None
+            likeness += array.shape, array.strides, array.dtype
+        if likeness != self._likeness or self._sparse:
+            return None
+        for slot, array in zip(self._input_slots, batch):
+            slot.hold(array)
+        self._arrays = batch
+        variant.steps += 1
+        return variant.arrays() if variant.executable.run(self._control, self._start(1)) else None
+
     def _run_exactly(self, batches: Batches, variant: Variant | None = None) -> np.ndarray:
         _, axes, starts, _, order = batches
         steps = self._start(len(starts))
