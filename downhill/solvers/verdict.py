@@ -11,8 +11,8 @@ from .solver import CONVERGED, Objective, Outcome, Point
 
 STALLED = Outcome(
     "stalled",
-    "no step lowers the loss, though its gradient isn't zero; it may have a jump or kink there, or "
-    "too few digits (float32), so the parameters may not be its minimum",
+    "no step lowers the loss, though its gradient isn't zero, so this may not be its minimum; if "
+    "the loss jumps here, give that limit as bounds, smooth any kinks, and use float64",
 )
 _NO_MINIMUM = (
     "the loss has no minimum: it only levels out as {} move further, as it does when a classifier "

@@ -56,9 +56,9 @@ class RunEnding:
             self._trainer.best.restore()
             self._trainer.reset()
             what = "gradient" if ending.at_gradient else "training loss"
-            raise FloatingPointError(
-                f"the {what} isn't finite at the start: {cause or 'check the initial parameters'}"
-            )
+            hint = "; a root or a norm has none at 0" * ending.at_gradient
+            cause = cause or f"check the initial parameters{hint}"
+            raise FloatingPointError(f"the {what} isn't finite at the start: {cause}")
         if not cause and self._starts_again():
             return
         broken = method.has_broken_state() or not self._params_are_finite()
