@@ -1,6 +1,7 @@
 """The full-batch solvers against SciPy's.
 
 - Small and long curve fits, repeated, against least_squares and L-BFGS-B on NumPy functions.
+- A lasso and a quantile regression, against scikit-learn.
 - Other losses, against L-BFGS-B on a PyTensor function whose compiled code is cached. Its
   tolerances are off, so both run until they make no progress.
 - Moré, Garbow and Hillstrom's problems from far starts, against least_squares.
@@ -147,6 +148,40 @@ def refits(points: int) -> list[float]:
     return [fastest(fit, 100 if points < 10_000 else 3) for fit in fits]
 
 
+def kinked(name: str) -> list[float]:
+    """Seconds for our first fit, for a later one and for scikit-learn's, to the same minimum."""
+    import pytensor
+    import pytensor.tensor as pt
+    from sklearn import linear_model
+
+    import downhill
+
+    rng = np.random.RandomState(0)
+    rows, columns = (300, 2000) if name == "lasso" else (5000, 20)
+    x = rng.randn(rows, columns) + rng.randn(rows, 1)
+    y = x[:, :10] @ rng.randn(10) + rng.standard_t(3, rows)
+    w = pytensor.shared(np.zeros(columns))
+    errors = y - pt.dot(x, w)
+    if name == "lasso":
+        loss = (errors**2).mean() / 2 + 0.2 * abs(w).sum()
+        peer = linear_model.Lasso(0.2, fit_intercept=False, tol=1e-10, max_iter=10**5)
+    else:
+        loss = pt.maximum(0.9 * errors, -0.1 * errors).mean()
+        peer = linear_model.QuantileRegressor(quantile=0.9, alpha=0, fit_intercept=False)
+
+    def ours() -> None:
+        w.set_value(np.zeros(columns))
+        downhill.minimize(loss, progress=False)
+
+    times = [
+        *repeat(ours, number=1, repeat=1),
+        fastest(ours, 3),
+        fastest(lambda: peer.fit(x, y), 2),
+    ]
+    np.testing.assert_allclose(w.get_value(), peer.coef_, atol=1e-6)
+    return times
+
+
 def far_starts(solver: str) -> list[int]:
     """How many are solved from 1, 10 and 100 times the standard start."""
     import pytensor
@@ -196,6 +231,10 @@ def main() -> None:
     rows = [["points", "one optimizer, ms", "minimize", "least_squares", "L-BFGS-B"]]
     for points in (200, 100_000):
         rows.append([str(points), *(f"{1e3 * x:.2f}" for x in call(python, refits, points))])
+    print_table(rows)
+    rows = [["kinks", "with compiling, ms", "compiled", "scikit-learn"]]
+    for name in ("lasso", "quantiles"):
+        rows.append([name, *(f"{1e3 * x:.0f}" for x in call(python, kinked, name))])
     print_table(rows)
     rows = [["problem", "solver", "loss", "with compiling, s", "compiled, ms"]]
     for name in args.only:

@@ -12,6 +12,7 @@ import numpy as np
 from . import harness
 from .runners import interface
 from .runners.symbolic import Graph
+from .structured import runners as structured
 from .workloads import WORKLOADS, Workload, make_data
 
 SMALL = WORKLOADS["small-relu"]
@@ -59,6 +60,25 @@ def peak(name: str, library: str) -> list[float]:
     return [used, needed_mb(work, sum(p.get_value(borrow=True).size for p in graph.params))]
 
 
+def peak_of_convolutions(library: str) -> list[float]:
+    """The same for the wide CNN, whose data is counted in both."""
+    next(structured.ours(WORKLOADS["cnn-small"], library))
+    work = replace(WORKLOADS["cnn-wide"], batch=512)
+    side, *widths = work.sizes
+    values = side * side * 3
+    for i, width in enumerate(widths):
+        pooled = i % 2
+        values += side * side * width * (1 + pooled / 4)
+        side >>= pooled
+    gc.collect()
+    before = resident_mb()
+    epochs = structured.ours(work, library)
+    Path("/proc/self/clear_refs").write_text("5")
+    next(epochs)
+    data = work.steps * work.batch * work.sizes[0] ** 2 * 3
+    return [resident_mb("VmHWM") - before, (2 * work.batch * values + data) * 4 / 2**20]
+
+
 def long_run(library: str, marks: list[int]) -> list[float]:
     """Resident megabytes after each of the given epochs."""
     work = replace(SMALL, steps=4)
@@ -79,8 +99,9 @@ def main() -> None:
     library, python = args.library, harness.interpreter(args, args.library)
 
     table = [["peak", "used MB", "needed MB", "ratio", "at most"]]
-    for name in CASES:
-        used, needed = harness.call(python, peak, name, library)
+    jobs = {name: (peak, name) for name in CASES}
+    for name, job in {**jobs, "convolutions": (peak_of_convolutions,)}.items():
+        used, needed = harness.call(python, *job, library)
         table.append([name, f"{used:.0f}", f"{needed:.0f}", f"{used / needed:.2f}x", "1.25x"])
     harness.print_table(table)
 
