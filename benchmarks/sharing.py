@@ -54,7 +54,7 @@ def _lbfgs(name: str) -> Iterator[float]:
 
 
 WITH_BLAS = {"det": _matrix_function, "eigh": _matrix_function, "lbfgs": _lbfgs}
-DEFAULT = "small-relu,medium-adam,large,lstm-128,gp-500," + ",".join(WITH_BLAS)
+DEFAULT = "small-relu,medium-adam,large,lstm-128,gp-500,cnn-small," + ",".join(WITH_BLAS)
 
 
 def _epochs(name: str) -> Iterator[float]:
