@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import special
 from support import PLAIN, THEANO, T, function, lib, scan, shared, sigmoid, softmax
 
 from downhill import graph
@@ -56,6 +57,17 @@ def test_a_formula_at_an_extreme_argument(formula, argument, value, slope):
     (stable,) = LIBRARY.stabilize([formula(x[0])])
     found = natively([stable, lib.grad(stable, x)[0]])
     np.testing.assert_allclose(found, [value, slope], rtol=1e-6)
+
+
+@pytensor_only
+@pytest.mark.parametrize("axis", [0, -1, (0, 2), None])
+def test_the_slope_of_a_log_sum_exp_is_the_softmax(axis):
+    values = (np.random.RandomState(0).randn(2, 3, 4) + 1e4).astype("float32")
+    values[0, 0, 0], values[1, 1, :2] = -np.inf, 1e4 + 5
+    x = shared(values, dtype="float32")
+    (total,) = LIBRARY.stabilize([T.logsumexp(x, axis=axis).sum()])
+    (slopes,) = natively([lib.grad(total, x)])
+    np.testing.assert_allclose(slopes, special.softmax(values.astype(float), axis), rtol=1e-5)
 
 
 def test_formulas_inside_a_loop():

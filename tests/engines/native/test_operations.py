@@ -338,3 +338,15 @@ def test_the_types_that_a_reduction_names():
         ]
 
     compare(build, np.array([0.6, 0.6, 0.6, -1, 1]))
+
+
+@pytest.mark.parametrize("order", [(0, 1, 3, 2), (0, 2, 3, 1), (1, 3, 0, 2), (3, 2, 1, 0)])
+def test_a_reshape_that_keeps_the_last_two_axes_of_a_view(order):
+    array = np.random.RandomState(0).randn(2, 3, 4, 5)
+    *_, rows, columns = array.transpose(order).shape
+
+    def build(x):
+        stack = T.tanh(x).transpose(order).reshape((-1, rows, columns))
+        return [stack, stack.sum(axis=0)]
+
+    compare(build, array)
