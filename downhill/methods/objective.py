@@ -110,8 +110,7 @@ class Graphs:
         ones = {p: p.type() for p in self.params}
         pairs = zip(weights, graph.rebuild(absolutes, ones))
         rise = sum((weight * x).sum() for weight, x in pairs if weight is not None)
-        found = self.library.gradients(rise, list(ones.values()))
-        flat = self._flat({p: p.zeros_like() if g is None else g for p, g in zip(ones, found)})
+        flat = self._flat(self._gradients(rise, list(ones.values())))
         return graph.rebuild([flat], {one: p.ones_like() for p, one in ones.items()})
 
     @cached_property
@@ -186,10 +185,13 @@ class Graphs:
             total += (miss * (penalties * miss / 2 - multipliers)).sum()
         return total
 
-    def _gradients(self, scalar: Variable) -> dict[Variable, Variable]:
+    def _gradients(
+        self, scalar: Variable, stand_ins: Sequence[Variable] = ()
+    ) -> dict[Variable, Variable]:
+        """By each parameter, or by what stands in for it."""
         if scalar is self.problem.loss:
             return self.problem.gradients
-        found = self.library.gradients(scalar, self.params)
+        found = self.library.gradients(scalar, stand_ins or self.params)
         if any(map(self.library.is_undefined, found)):
             raise NotImplementedError
         return {p: p.zeros_like() if g is None else g for p, g in zip(self.params, found)}

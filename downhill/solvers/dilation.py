@@ -6,6 +6,7 @@ from math import isfinite, sqrt
 
 import numpy as np
 
+from .models import sizes_of
 from .solver import Memory, Objective, Point, Solver
 from .verdict import STALLED, judged
 
@@ -105,10 +106,10 @@ class Dilation(Solver):
     def _begin_round(self) -> None:
         """Rounds take turns to scale parameters by their values and by their effect on the loss."""
         numbers, best, steepest = self._numbers, self.point, self._steepest
-        floor = np.full(len(best.x), 1e-3 * abs(best.x).max() or 1.0)
+        sizes = sizes_of(best.x)
         if numbers[_ROUND] % 2 and best.loss:
-            np.divide(abs(best.loss), steepest, out=floor, where=steepest > 0)
-        self._axes[:] = np.diag(np.maximum(abs(best.x), floor))
+            np.divide(abs(best.loss), steepest, out=sizes, where=steepest > 0)
+        self._axes[:] = np.diag(np.maximum(abs(best.x), sizes))
         numbers[:] = _FIRST_LENGTH, 0, 0, 0, numbers[_ROUND] + 1, best.loss
         self._here, self._searcher[:], steepest[:] = best, best.x, 0
 

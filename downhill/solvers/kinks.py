@@ -8,6 +8,7 @@ from math import isfinite, sqrt
 import numpy as np
 
 from .dilation import Dilation
+from .models import sizes_of
 from .solver import CONVERGED, Box, Memory, Objective, Point, Solver
 from .verdict import STALLED
 
@@ -84,7 +85,7 @@ class KinkAware(Solver):
 def _is_at_a_kink(objective: Objective, point: Point) -> bool:
     """Whether the slope jumps at the lowest point along the gradient."""
     x, precision = point.x, objective.precision
-    sizes = np.maximum(abs(x), 1e-3 * abs(x).max() or 1)
+    sizes = sizes_of(x)
     direction = -point.gradient * sizes
     if not direction.any():
         return False

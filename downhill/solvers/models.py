@@ -43,10 +43,15 @@ def exact_products(objective: Objective, point: Point, whole: bool = False) -> P
     return products
 
 
+def sizes_of(x: np.ndarray) -> np.ndarray:
+    """What to measure a move of each parameter against, even of one that is 0."""
+    return np.maximum(abs(x), 1e-3 * abs(x).max() or 1.0)
+
+
 def differences(objective: Objective, point: Point) -> Products:
     """Hessian products from the change in the gradient over a short step. They compile nothing."""
     x, root = point.x, sqrt(objective.precision)
-    sizes = np.maximum(abs(x), 1e-3 * abs(x).max() or 1)
+    sizes = sizes_of(x)
 
     def product(direction: np.ndarray) -> np.ndarray:
         length = root / (abs(direction) / sizes).max()
